@@ -6,10 +6,10 @@
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-use crate::model::{Action, Mode, Reason, Release, Settings, Work};
+use crate::model::{Reason, Release, Settings, Work};
 use crate::trace::{
-    CallId, Correlation, Direction, Interval, Kind, LabelId, Lane, Layer, Memory, Nanos, Place, ProcessId, Relation,
-    Shape, Span, SpanRef, StreamId, StreamKind, Trace, TrackId, TrackKey,
+    Action, CallId, Correlation, Direction, Interval, Kind, LabelId, Lane, Layer, Memory, Mode, Nanos, Place,
+    ProcessId, Relation, Shape, Span, SpanRef, StreamId, StreamKind, Trace, TrackId, TrackKey,
 };
 
 /// No call takes this long unless it waits or does real work.
@@ -86,7 +86,7 @@ pub struct Blocking {
 
 impl Blocking {
     pub fn of(trace: &Trace) -> Self {
-        let actions = actions_by_label(trace);
+        let actions = trace.labels.actions();
         let tracks: Vec<_> = trace.tracks_with_ids().collect();
         let processes: Vec<_> = tracks.chunk_by(|a, b| a.1.key.process == b.1.key.process).collect();
         let threads = processes.into_par_iter().flat_map(|tracks| {
@@ -122,15 +122,6 @@ impl Blocking {
     pub fn total(&self) -> Nanos {
         self.threads.iter().map(Waits::total).sum()
     }
-}
-
-/// What each label's call does, by `LabelId`. `Action::Other` for what is no call.
-pub fn actions_by_label(trace: &Trace) -> Vec<Action> {
-    let labels = trace.labels.iter().map(|(_, label)| match label.kind {
-        Kind::Call => Action::of(trace.labels.name(label.name)),
-        _ => Action::Other,
-    });
-    labels.collect()
 }
 
 /// A call that may have blocked, and what the streams did meanwhile.

@@ -13,7 +13,6 @@ mod form;
 pub mod limits;
 mod merge;
 pub mod native;
-mod role;
 pub mod sqlite;
 mod unrecorded;
 mod whole_file;

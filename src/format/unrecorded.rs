@@ -4,20 +4,39 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
-use super::role::Role;
 use crate::trace::{
-    CallId, Correlation, Interval, Kept, Kind, Label, Layer, Nanos, Place, ProcessId, Shape, Span, StreamId,
+    Action, CallId, Correlation, Interval, Kept, Kind, Layer, Nanos, Place, ProcessId, Shape, Span, StreamId,
     TraceBuilder,
 };
 
 /// A GPU operation that the file lists with no time: its stream, and its call's id.
 pub type Untimed = ((ProcessId, Place), Correlation);
 
-/// A call in a `doubted` role with no work on record launched some that ran at an unknown time, on an unknown stream.
+/// Which calls must have work on record. Each takes in those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Doubted {
+    Nothing,
+    Graphs,
+    Launches,
+    AllWork,
+}
+
+impl Doubted {
+    fn includes(self, action: Action) -> bool {
+        match action {
+            Action::GraphLaunch => self >= Self::Graphs,
+            Action::Launch => self >= Self::Launches,
+            Action::Copy(_) | Action::Memset(_) => self >= Self::AllWork,
+            _ => false,
+        }
+    }
+}
+
+/// A doubted call with no work on record launched some that ran at an unknown time, on an unknown stream.
 /// The GPU is unrecorded until the process's next sync has returned.
-pub fn mark_missing_work(builder: &mut TraceBuilder, doubted: &[Role], untimed: &[Untimed]) {
-    let roles = roles(builder);
-    if !roles.iter().flatten().any(|role| doubted.contains(role)) {
+pub fn mark_missing_work(builder: &mut TraceBuilder, doubted: Doubted, untimed: &[Untimed]) {
+    let actions = builder.labels.actions();
+    if !actions.iter().any(|&action| doubted.includes(action)) {
         return;
     }
     let (mut launches, mut syncs, mut captures) = (Vec::new(), Vec::new(), Vec::new());
@@ -28,12 +47,12 @@ pub fn mark_missing_work(builder: &mut TraceBuilder, doubted: &[Role], untimed: 
         match (key.place, key.layer) {
             (Place::Stream(_), Layer::Work | Layer::Notes) => ran.extend(spans.iter().filter_map(call_id)),
             (Place::Thread(_), Layer::Work) => {
-                for (span, role) in spans.iter().filter_map(|span| Some((span, roles[span.label.index()]?))) {
-                    let start = (key.process, span.time.start);
-                    match role {
-                        Role::BeginsCapture | Role::EndsCapture => captures.push((start, role)),
-                        _ if role.is_sync() => syncs.push((start, span.time.end)),
-                        _ if doubted.contains(&role) => launches.extend(call_id(span).map(|id| (start, id))),
+                for span in spans {
+                    let (start, action) = ((key.process, span.time.start), actions[span.label.index()]);
+                    match action {
+                        Action::BeginCapture | Action::EndCapture => captures.push((start, action)),
+                        _ if action.is_sync() => syncs.push((start, span.time.end)),
+                        _ if doubted.includes(action) => launches.extend(call_id(span).map(|id| (start, id))),
                         _ => {}
                     }
                 }
@@ -61,20 +80,20 @@ pub fn mark_missing_work(builder: &mut TraceBuilder, doubted: &[Role], untimed: 
 }
 
 /// Whether a call lies between the begin and the end of a stream capture, and so only added to a graph.
-fn is_captured(captures: &[((ProcessId, Nanos), Role)], call: (ProcessId, Nanos)) -> bool {
+fn is_captured(captures: &[((ProcessId, Nanos), Action)], call: (ProcessId, Nanos)) -> bool {
     let (before, after) = captures.split_at(captures.partition_point(|&(start, _)| start <= call));
-    let is = |edge: Option<&((ProcessId, Nanos), Role)>, wanted| {
-        edge.is_some_and(|&((process, _), role)| process == call.0 && role == wanted)
+    let is = |edge: Option<&((ProcessId, Nanos), Action)>, wanted| {
+        edge.is_some_and(|&((process, _), action)| process == call.0 && action == wanted)
     };
-    is(before.last(), Role::BeginsCapture) || is(after.first(), Role::EndsCapture)
+    is(before.last(), Action::BeginCapture) || is(after.first(), Action::EndCapture)
 }
 
 /// Some versions of PyTorch's profiler record only a few of a graph's nodes. A whole GPU doesn't stand still for long
 /// while a graph that has been launched is still to run.
 pub fn mark_holes_in_graphs(builder: &mut TraceBuilder) {
     const LONGEST_PAUSE: Nanos = Nanos::micros(200);
-    let launches_graph: Vec<_> = roles(builder).into_iter().map(|role| role == Some(Role::LaunchesGraph)).collect();
-    if !launches_graph.contains(&true) {
+    let actions = builder.labels.actions();
+    if !actions.contains(&Action::GraphLaunch) {
         return;
     }
     let (mut launched_at, mut work) = (HashMap::default(), Vec::new());
@@ -82,7 +101,7 @@ pub fn mark_holes_in_graphs(builder: &mut TraceBuilder) {
         match key.place {
             Place::Stream(stream) => work.extend(spans.iter().map(|&span| ((key.process, stream.device), span, key))),
             Place::Thread(_) => {
-                let graphs = spans.iter().filter(|call| launches_graph[call.label.index()]);
+                let graphs = spans.iter().filter(|call| actions[call.label.index()] == Action::GraphLaunch);
                 launched_at.extend(graphs.filter_map(|call| Some(((key.process, call.correlation?), call.time.end))));
             }
         }
@@ -100,12 +119,6 @@ pub fn mark_holes_in_graphs(builder: &mut TraceBuilder) {
             busy_until = busy_until.max(time.end);
         }
     }
-}
-
-/// By `LabelId`.
-fn roles(builder: &TraceBuilder) -> Vec<Option<Role>> {
-    let role = |label: &Label| Role::of(builder.labels.name(label.name)).filter(|_| label.kind == Kind::Call);
-    builder.labels.iter().map(|(_, label)| role(label)).collect()
 }
 
 /// A cut may have taken calls along with their work, and whole streams. So the GPU is unknown from the earliest

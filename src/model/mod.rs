@@ -4,20 +4,20 @@
 //! rules, and gives GPU operations with typed edges. The engine does so in simulated time; hazards and the analysis
 //! of real traces do so in an order of their own. None of them interprets a call itself.
 
-mod api_names;
 mod blocking;
 mod engine;
 mod graph;
 mod profile;
 mod program;
+mod recorded;
 
-pub use api_names::Action;
+pub use crate::trace::Mode;
 pub use blocking::{Hold, Reason, Release};
 pub use engine::{Schedule, simulate};
 pub use graph::{Edge, Graph, Operation, OperationIndex, Role, Rule};
 pub use profile::{HostCosts, Latencies, Profile, ProfileError, Rates};
 pub(crate) use program::index_type;
 pub use program::{
-    Call, CallIndex, Copy, EventIndex, GraphIndex, GraphNode, Kernel, Mode, Program, Resource, Settings, Stream,
-    StreamIndex, ThreadIndex, TimedCall, Work, WorkIndex,
+    Call, CallIndex, Copy, EventIndex, GraphIndex, GraphNode, Kernel, Program, Resource, Settings, Stream, StreamIndex,
+    ThreadIndex, TimedCall, Work, WorkIndex,
 };

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::trace::{Bytes, DeviceId, Direction, Memory, Nanos, StreamKind};
+use crate::trace::{Bytes, DeviceId, Direction, Memory, Mode, Nanos, StreamKind};
 
 /// Declares a typed position in a table.
 macro_rules! index_type {
@@ -171,17 +171,6 @@ impl Call {
             _ => None,
         }
     }
-}
-
-/// Which form of a call submitted the work. Whether it blocks also depends on the memory.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Mode {
-    /// A launch, or a call whose name ends in `Async`.
-    Async,
-    /// `Memcpy`, `Memset` and their kin.
-    Plain,
-    /// The call hands the work's result to the host, as `cublasSdot` can.
-    ReturnsResult,
 }
 
 /// Times are for an otherwise idle device.

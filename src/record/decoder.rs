@@ -12,11 +12,11 @@ use super::symbols::Symbols;
 use super::waits::Waits;
 use super::wire::{self, FRAME_END, Failure, Launch, MAGIC, Operation, Record, Unreadable, Wire};
 use crate::format::cupti;
-use crate::model::{Action, Settings};
+use crate::model::Settings;
 use crate::trace::{
-    Api, Arguments, ArgumentsId, Bytes, Correlation, DeviceId, DeviceInfo, Interval, Kind, LabelId, LaunchShape, Meta,
-    Nanos, Place, Process, ProcessId, Shape, Source, Span, StreamId, ThreadId, Trace, TraceBuilder, TrackKey,
-    TrackSlot, Transfer, printable,
+    Action, Api, Arguments, ArgumentsId, Bytes, Correlation, DeviceId, DeviceInfo, Interval, Kind, LabelId,
+    LaunchShape, Meta, Nanos, Place, Process, ProcessId, Shape, Source, Span, StreamId, ThreadId, Trace, TraceBuilder,
+    TrackKey, TrackSlot, Transfer, printable,
 };
 
 /// The environment that a trace keeps.

@@ -15,8 +15,7 @@ use super::RecordError;
 use super::decoder::{CUDA_SETTINGS, RANK_VARIABLES};
 use super::wire::{self, Settings, Wire};
 use crate::format::cupti::{call_name, callback_name};
-use crate::model::{Action, Mode};
-use crate::trace::{Api, Bytes, Nanos};
+use crate::trace::{Action, Api, Bytes, Mode, Nanos};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/injection.so"));
 pub(super) const LIBRARY_FILE: &str = "libcuwhy-injection.so";

@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::decoder::PROCESS;
-use crate::model::Action;
 use crate::trace::{
-    CallId, Correlation, Dependency, DeviceId, Interval, Kind, Place, Relation, Shape, Span, StreamId, StreamInfo,
-    StreamKind, ThreadId, TraceBuilder,
+    Action, CallId, Correlation, Dependency, DeviceId, Interval, Kind, Place, Relation, Shape, Span, StreamId,
+    StreamInfo, StreamKind, ThreadId, TraceBuilder,
 };
 
 /// A call that recorded an event, and its stream.
@@ -50,7 +49,7 @@ impl Waits {
     }
 
     pub fn call(&mut self, correlation: u32, action: Action, thread: ThreadId, time: Interval) {
-        if sync_name(action).is_some() {
+        if action.wait_name().is_some() {
             self.calls.insert(correlation, (action, thread, time));
         }
     }
@@ -74,13 +73,7 @@ impl Waits {
         let record = sync.record.and_then(|(call, _)| Correlation::new(call));
         let recorded_in = sync.record.and_then(|(_, stream)| self.stream_id(stream));
         let device = self.devices.get(&sync.context).copied();
-        let stream = self.stream_id(sync.stream);
-        Some(match action {
-            Action::EventSync => Relation::SyncsEvent { record, recorded_in },
-            Action::StreamWaitEvent => Relation::StreamWaits { stream: stream?, record, recorded_in },
-            Action::StreamSync => Relation::SyncsStream { stream: stream? },
-            _ => Relation::SyncsDevice { device: device? },
-        })
+        Relation::of_wait(action, device, self.stream_id(sync.stream), record, recorded_in)
     }
 
     /// Adds the dependencies and the syncs' spans, and returns what is known of each stream.
@@ -97,21 +90,10 @@ impl Waits {
             // Other calls, such as cudaFree, may sync inside.
             let Some(&(action, thread, time)) = self.calls.get(&sync.correlation) else { continue };
             builder.dependencies.extend(dependency(sync.correlation, self.relation(sync, action)));
-            let label = builder.labels.add(sync_name(action).unwrap_or_default(), Kind::Sync, Shape::None);
+            let label = builder.labels.add(action.wait_name().unwrap_or_default(), Kind::Sync, Shape::None);
             let span = Span { correlation: Correlation::new(sync.correlation), ..Span::new(time, label) };
             builder.add(PROCESS, Place::Thread(thread), span);
         }
         self.streams.iter().filter_map(|(&number, info)| Some((self.stream_id(number)?, info.clone()))).collect()
-    }
-}
-
-/// As PyTorch names the same records.
-fn sync_name(action: Action) -> Option<&'static str> {
-    match action {
-        Action::EventSync => Some("Event Sync"),
-        Action::StreamWaitEvent => Some("Stream Wait Event"),
-        Action::StreamSync => Some("Stream Sync"),
-        Action::DeviceSync => Some("Context Sync"),
-        _ => None,
     }
 }

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Correlation, DeviceId, ProcessId, StreamId};
+use super::{Action, Correlation, DeviceId, ProcessId, StreamId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct CallId {
@@ -19,6 +19,25 @@ pub enum Relation {
     SyncsEvent { record: Option<Correlation>, recorded_in: Option<StreamId> },
     SyncsStream { stream: StreamId },
     SyncsDevice { device: DeviceId },
+}
+
+impl Relation {
+    /// What a sync or a stream's wait concerns. `None` for any other call, or if what it needs is unknown.
+    pub fn of_wait(
+        action: Action,
+        device: Option<DeviceId>,
+        stream: Option<StreamId>,
+        record: Option<Correlation>,
+        recorded_in: Option<StreamId>,
+    ) -> Option<Self> {
+        Some(match action {
+            Action::EventSync => Self::SyncsEvent { record, recorded_in },
+            Action::StreamWaitEvent => Self::StreamWaits { stream: stream?, record, recorded_in },
+            Action::StreamSync => Self::SyncsStream { stream: stream? },
+            Action::DeviceSync => Self::SyncsDevice { device: device? },
+            _ => return None,
+        })
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
-use super::Bytes;
+use super::{Action, Bytes};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NameId(pub u32);
@@ -185,6 +185,15 @@ impl Labels {
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (LabelId, &Label)> {
         self.labels.iter().enumerate().map(|(index, label)| (LabelId(index as u32), label))
+    }
+
+    /// What each label's call does, by `LabelId`. `Action::Other` for what is no call.
+    pub fn actions(&self) -> Vec<Action> {
+        let action = |label: &Label| match label.kind {
+            Kind::Call => Action::of(self.name(label.name)),
+            _ => Action::Other,
+        };
+        self.labels.iter().map(action).collect()
     }
 
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {

@@ -3,6 +3,7 @@
 //! A trace is a list of tracks. A track holds one layer of one host thread or GPU stream, in as many lanes as its
 //! spans need not to overlap. Tracks are never empty, and are sorted by process, place and layer.
 
+mod action;
 mod arguments;
 mod builder;
 mod dependency;
@@ -22,6 +23,7 @@ mod track;
 mod transfer;
 mod units;
 
+pub use action::{Action, Mode};
 pub use arguments::{Arguments, ArgumentsId};
 pub use builder::{TraceBuilder, TrackSlot};
 pub use dependency::{CallId, Dependency, Relation};

@@ -6,8 +6,8 @@ use super::origin::Origin;
 use super::part::{HostCall, Part, Traits};
 use super::path::{DATA_LOADER, OUTSIDE_CUDA};
 use crate::analysis::blocking::Why;
-use crate::model::{Action, Mode, Reason};
-use crate::trace::{Direction, Trace, printable};
+use crate::model::Reason;
+use crate::trace::{Action, Direction, Mode, Trace, printable};
 
 const SYNC_BEFORE_USE: &str = " Then sync before the host uses the memory.";
 

@@ -6,8 +6,7 @@ use super::lifted::clip;
 use super::part::{Operation, Part, Traits};
 use super::{Lifted, Step};
 use crate::analysis::blocking::LONG_CALL;
-use crate::model::Action;
-use crate::trace::{DeviceId, Interval, Kind, Nanos, Process, ProcessId, Trace};
+use crate::trace::{Action, DeviceId, Interval, Kind, Nanos, Process, ProcessId, Trace};
 
 /// Every instant counts once, under the first of compute, communication and copy that is running.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]

@@ -8,10 +8,10 @@ use super::habits::Load;
 use super::origin::layer_of;
 use super::part::{CallAt, HostCall, Operation, Order, Part, Room, Stream, Wait};
 use crate::analysis::blocking::{Blocking, LONG_CALL, gallop};
-use crate::model::{self, Action, StreamIndex};
+use crate::model::{self, StreamIndex};
 use crate::trace::{
-    CallId, Correlation, DeviceId, Interval, Kind, Layer, Nanos, Place, ProcessId, Relation, Span, SpanRef, StreamId,
-    StreamKind, Trace, TrackId,
+    Action, CallId, Correlation, DeviceId, Interval, Kind, Layer, Nanos, Place, ProcessId, Relation, Span, SpanRef,
+    StreamId, StreamKind, Trace, TrackId,
 };
 
 /// `None` if the process has no GPU work in the window.
@@ -172,7 +172,9 @@ fn add_calls(
             part.calls.extend(polling.meet(at, &span, action));
         }
         let own = span.correlation.and_then(|id| unclaimed.claim(id));
-        if own.is_none() && matches!(action, Action::Other | Action::Query) && trace.label(&span).kind == Kind::Call {
+        let orders_nothing =
+            matches!(action, Action::Other | Action::Query | Action::BeginCapture | Action::EndCapture);
+        if own.is_none() && orders_nothing && trace.label(&span).kind == Kind::Call {
             continue;
         }
         let mut call = HostCall::new(Some(at), span.label, span.time, action);

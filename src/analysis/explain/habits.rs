@@ -7,8 +7,10 @@ use super::infer::mode_of;
 use super::origin::{enclosing, layer_of};
 use super::part::{CallAt, HostCall, Order, Part, Traits};
 use crate::analysis::blocking::{Evidence, Why};
-use crate::model::{Action, Mode, Reason};
-use crate::trace::{Bytes, Direction, Interval, Kind, Layer, Nanos, ProcessId, SpanRef, StreamKind, Trace};
+use crate::model::Reason;
+use crate::trace::{
+    Action, Bytes, Direction, Interval, Kind, Layer, Mode, Nanos, ProcessId, SpanRef, StreamKind, Trace,
+};
 
 /// Up to this size a copy is about a value, and how fast it moves doesn't matter.
 pub const SMALL_COPY: Bytes = Bytes::kib(64);

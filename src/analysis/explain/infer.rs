@@ -5,8 +5,8 @@ use foldhash::{HashMap, HashSet};
 
 use super::part::{CallAt, HostCall, LONGEST_LATENCY, Operation, Order, Part, Traits};
 use crate::analysis::blocking::{CLOCK_SLACK, Evidence, LONG_CALL, Why};
-use crate::model::{Action, Mode, Profile, Reason, Release, StreamIndex};
-use crate::trace::{DeviceId, Interval, Nanos, StreamKind, TrackId};
+use crate::model::{Profile, Reason, Release, StreamIndex};
+use crate::trace::{Action, DeviceId, Interval, Mode, Nanos, StreamKind, TrackId};
 
 /// A guess considers only the streams that were used last, so that it costs the same however many there are.
 const RECENT_STREAMS: usize = 16;

@@ -6,9 +6,8 @@ use super::findings::instances;
 use super::lower::{Fix, lower};
 use super::part::{Part, Traits};
 use super::{Cause, Step, gather, habits, infer, observe, sharing, steps};
-use crate::analysis::blocking::{Blocking, actions_by_label};
-use crate::model::{Action, Mode};
-use crate::trace::{Interval, Layer, Nanos, ProcessId, SpanRef, Trace};
+use crate::analysis::blocking::Blocking;
+use crate::trace::{Action, Interval, Layer, Mode, Nanos, ProcessId, SpanRef, Trace};
 
 #[derive(Debug, Clone)]
 pub struct Lifted {
@@ -33,7 +32,7 @@ impl Lifted {
     pub fn with(trace: &Trace, blocking: &Blocking) -> Self {
         let kept =
             trace.meta.kept.as_ref().map_or_else(|| Vec::from_iter(trace.extent()), |kept| kept.intervals.clone());
-        let (actions, traits) = (actions_by_label(trace), Traits::of_labels(trace));
+        let (actions, traits) = (trace.labels.actions(), Traits::of_labels(trace));
 
         let windows = join_steps(trace, &actions, &kept);
         let mut processes: Vec<ProcessId> = trace.tracks().iter().map(|track| track.key.process).collect();

@@ -11,10 +11,10 @@ use super::infer::{holds, mode_of};
 use super::part::{CallAt, HostCall, Operation, Order, Part, Room, Traits, Wait};
 use super::sharing::engine_shares;
 use crate::model::{
-    Action, Call, CallIndex, Copy, EventIndex, GraphIndex, GraphNode, Kernel, Mode, Profile, Program, Rule, Schedule,
-    StreamIndex, TimedCall, Work, WorkIndex, simulate,
+    Call, CallIndex, Copy, EventIndex, GraphIndex, GraphNode, Kernel, Profile, Program, Rule, Schedule, StreamIndex,
+    TimedCall, Work, WorkIndex, simulate,
 };
-use crate::trace::{Direction, Memory, Nanos, StreamKind};
+use crate::trace::{Action, Direction, Memory, Mode, Nanos, StreamKind};
 
 /// A free or an allocation that takes longer is setting up a context or a library, which a pool wouldn't spare.
 const LONGEST_ALLOCATION: Nanos = Nanos::millis(50);

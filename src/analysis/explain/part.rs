@@ -7,10 +7,10 @@ use std::ops::Range;
 
 use super::Cause;
 use crate::analysis::blocking::{Evidence, Why};
-use crate::model::{self, Action, Rule, StreamIndex, Work};
+use crate::model::{self, Rule, StreamIndex, Work};
 use crate::trace::{
-    Bytes, Correlation, DeviceId, Direction, Interval, Kind, Label, LabelId, Memory, Nanos, ProcessId, Shape, SpanRef,
-    StreamId, Trace,
+    Action, Bytes, Correlation, DeviceId, Direction, Interval, Kind, Label, LabelId, Memory, Nanos, ProcessId, Shape,
+    SpanRef, StreamId, Trace,
 };
 
 /// A position in `Part::calls`.
@@ -153,7 +153,7 @@ impl HostCall {
     }
 
     pub fn is_sync(&self) -> bool {
-        matches!(self.action, Action::EventSync | Action::StreamSync | Action::DeviceSync) || self.is_polling()
+        self.action.is_sync() || self.is_polling()
     }
 
     /// A run of queries that went on until some work had ended.

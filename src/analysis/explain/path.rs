@@ -10,8 +10,10 @@ use super::infer::mode_of;
 use super::origin::{Origin, Sites, file_and_line, layer_of, merge, names_a_step};
 use super::part::{CallAt, HostCall, LONGEST_WAKE, Operation, OperationAt, Part, Traits, Wait};
 use crate::analysis::summary::without_serial;
-use crate::model::{Action, Mode, Rule};
-use crate::trace::{Interval, Kind, LabelId, Lane, Layer, Nanos, SpanRef, Trace, TrackId, caption, printable};
+use crate::model::Rule;
+use crate::trace::{
+    Action, Interval, Kind, LabelId, Lane, Layer, Mode, Nanos, SpanRef, Trace, TrackId, caption, printable,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Segment {

@@ -7,8 +7,7 @@ use super::part::{Operation, Part, Wait};
 use super::path::CriticalPath;
 use super::{Cause, Lifted, Origin};
 use crate::analysis::blocking::Evidence;
-use crate::model::Action;
-use crate::trace::{Certainty, Kind, Nanos, Trace};
+use crate::trace::{Action, Certainty, Kind, Nanos, Trace};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -6,8 +6,8 @@ use super::part::{CallAt, HostCall, Operation, OperationAt, Part, Traits, Wait};
 use super::path::{Position, walk};
 use super::{Cause, Explanation, advice, origin::Sites};
 use crate::analysis::blocking::{Evidence, LONG_CALL, Why};
-use crate::model::{Action, Reason, Rule};
-use crate::trace::{Kind, Nanos, Place, SpanRef, Trace, caption, printable};
+use crate::model::{Reason, Rule};
+use crate::trace::{Action, Kind, Nanos, Place, SpanRef, Trace, caption, printable};
 
 const OWN_TIME: &str = "in latency and the call itself";
 

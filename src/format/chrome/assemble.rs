@@ -12,7 +12,7 @@ use super::meaning::{Meaning, Site};
 use super::metadata::{Header, Metadata};
 use super::pairs;
 use super::placer::Placer;
-use crate::format::role::Role;
+use crate::format::unrecorded::Doubted;
 use crate::format::{Damage, Problem, limits, unrecorded};
 use crate::trace::{
     CallId, Correlation, Dependency, Kind, LabelId, Nanos, Place, ProcessId, Relation, Span, Trace, TraceBuilder,
@@ -83,10 +83,10 @@ pub fn assemble(document: Document) -> Result<Trace, Problem> {
         unrecorded::mark_ends(&mut builder);
     }
     // In a whole file, a transfer with no work had nothing to do. An export of ours has its marks already.
-    let doubted: &[Role] = match (events.damage.cut_off || events.damage.damaged > 0, is_own_export) {
-        (true, _) => &[Role::LaunchesGraph, Role::Launches, Role::Transfers],
-        (false, false) => &[Role::LaunchesGraph, Role::Launches],
-        (false, true) => &[],
+    let doubted = match (events.damage.cut_off || events.damage.damaged > 0, is_own_export) {
+        (true, _) => Doubted::AllWork,
+        (false, false) => Doubted::Launches,
+        (false, true) => Doubted::Nothing,
     };
     if !is_own_export {
         unrecorded::mark_holes_in_graphs(&mut builder);

@@ -6,7 +6,7 @@ use super::description::{Description, Field, Id, Row};
 use super::metadata::Metadata;
 use crate::format::form::Form;
 use crate::trace::{
-    Api, Bytes, Correlation, DeviceId, Direction, Kind, LaunchShape, Memory, Place, ProcessId, Relation, Shape,
+    Action, Api, Bytes, Correlation, DeviceId, Direction, Kind, LaunchShape, Memory, Place, ProcessId, Relation, Shape,
     StreamId, Transfer,
 };
 
@@ -173,14 +173,11 @@ fn relation(description: &Description<'_>, row: &Row, name: &str) -> Option<Rela
     let record = description.number(Field::RecordCall).filter(|&id| id != u32::MAX).and_then(Correlation::new);
     let recorded_in = stream_number(description, Field::RecordedIn).map(|number| StreamId { device, number });
     let kind = description.text(Field::SyncKind);
-    Some(match if kind.is_empty() { name } else { &kind } {
-        "Stream Wait Event" => Relation::StreamWaits { stream: stream?, record, recorded_in },
-        "Event Sync" => Relation::SyncsEvent { record, recorded_in },
-        "Stream Sync" => Relation::SyncsStream { stream: stream? },
-        "Context Sync" => Relation::SyncsDevice { device },
-        _ if description.text(Field::Category) == "cuda_event" => Relation::RecordsEvent { stream: stream? },
-        _ => return None,
-    })
+    match Action::of_wait_name(if kind.is_empty() { name } else { &kind }) {
+        Some(action) => Relation::of_wait(action, Some(device), stream, record, recorded_in),
+        None if description.text(Field::Category) == "cuda_event" => Some(Relation::RecordsEvent { stream: stream? }),
+        None => None,
+    }
 }
 
 /// JAX and TensorFlow write no categories: the names of rows say what is in them.

@@ -4,11 +4,10 @@ use foldhash::HashMap;
 
 use super::database::Value;
 use super::reader::{Reader, Tool, correlation, pid_of, thread_of};
-use super::waits::{Call, Calls};
+use super::waits::{Call, Calls, row_name};
 use crate::format::cupti;
-use crate::format::role::Role;
 use crate::trace::{
-    Api, Arguments, CallId, Cancelled, Interval, Kind, LabelId, Nanos, Place, ProcessId, Shape, Span, ThreadId,
+    Action, Api, Arguments, CallId, Cancelled, Interval, Kind, LabelId, Nanos, Place, ProcessId, Shape, Span, ThreadId,
     TrackKey, TrackSlot,
 };
 
@@ -79,7 +78,7 @@ fn read_calls(
     };
     let columns =
         ["start", "end", "processId", thread_column, "correlationId", name_column, "?returnValue", "?callchainId"];
-    let mut labels: HashMap<i64, (LabelId, Option<Role>)> = HashMap::default();
+    let mut labels: HashMap<i64, (LabelId, Option<Action>)> = HashMap::default();
     let mut slots: HashMap<(Option<u32>, ThreadId), (ProcessId, TrackSlot)> = HashMap::default();
     reader.database.scan(table, columns, |[start, end, pid, thread, call, name, status, stack]| {
         let Some(time) = reader.time(start, end) else { return };
@@ -91,7 +90,7 @@ fn read_calls(
             let process = reader.process(pid);
             (process, reader.builder.slot(TrackKey::new(process, Place::Thread(thread), Kind::Call)))
         });
-        let (label, role) = match name.number() {
+        let (label, action) = match name.number() {
             Some(id) => *labels.entry(id).or_insert_with(|| call_label(reader, table_api, name)),
             None => call_label(reader, table_api, name),
         };
@@ -104,14 +103,14 @@ fn read_calls(
             }
         };
         let correlation = correlation(call);
-        if let (Some(role), Some(correlation)) = (role, correlation) {
-            calls.insert(CallId { process, correlation }, Call { role, thread });
+        if let (Some(action), Some(correlation)) = (action, correlation) {
+            calls.insert(CallId { process, correlation }, Call { action, thread });
         }
         reader.builder.push(slot, Span { time, label, correlation, arguments });
     })
 }
 
-fn call_label(reader: &mut Reader, table_api: Api, name: Value) -> (LabelId, Option<Role>) {
+fn call_label(reader: &mut Reader, table_api: Api, name: Value) -> (LabelId, Option<Action>) {
     let (name, api) = match (reader.tool, name.id()) {
         (Tool::Nvprof, Some(id)) => {
             (cupti::callback_name(table_api, id).map_or_else(|| format!("CUDA call {id}"), str::to_owned), table_api)
@@ -123,8 +122,8 @@ fn call_label(reader: &mut Reader, table_api: Api, name: Value) -> (LabelId, Opt
             (name, api)
         }
     };
-    let role = Role::of(&name).filter(|role| role.is_sync() || matches!(role, Role::MakesStreamWait | Role::Queries));
-    (reader.builder.labels.add(&name, Kind::Call, Shape::Call { api, driver_call: None }), role)
+    let action = Some(Action::of(&name)).filter(|&action| row_name(action).is_some());
+    (reader.builder.labels.add(&name, Kind::Call, Shape::Call { api, driver_call: None }), action)
 }
 
 /// A table whose rows are a time, a thread and a name.

@@ -19,7 +19,7 @@ use database::Database;
 pub use nsys_rep::read_report;
 use reader::{Reader, Tool};
 
-use super::role::Role;
+use super::unrecorded::Doubted;
 use super::{Problem, ReadOptions, unrecorded};
 use crate::trace::{Kind, Observer, Trace};
 
@@ -48,10 +48,10 @@ pub fn read(path: &Path, options: ReadOptions, observer: &Observer) -> Result<Tr
     waits::read(&mut reader, &calls)?;
     // In a whole capture that traced kernels, a launch with none was captured into a graph or had nothing to do.
     let has_kernels = reader.builder.labels.iter().any(|(_, label)| label.kind == Kind::Kernel);
-    let doubted: &[Role] = match (database.is_damaged(), has_kernels) {
-        (true, _) => &[Role::LaunchesGraph, Role::Launches, Role::Transfers],
-        (false, false) => &[Role::LaunchesGraph, Role::Launches],
-        (false, true) => &[Role::LaunchesGraph],
+    let doubted = match (database.is_damaged(), has_kernels) {
+        (true, _) => Doubted::AllWork,
+        (false, false) => Doubted::Launches,
+        (false, true) => Doubted::Graphs,
     };
     unrecorded::mark_missing_work(&mut reader.builder, doubted, &[]);
     machine::describe(&mut reader)?;

@@ -6,39 +6,32 @@ use foldhash::HashMap;
 
 use super::database::Value;
 use super::reader::{Reader, call_id, pid_of, stream_id};
-use crate::format::role::Role;
 use crate::trace::{
-    CallId, Cancelled, Correlation, Dependency, Kind, Place, ProcessId, Relation, Shape, Span, StreamId, ThreadId,
+    Action, CallId, Cancelled, Correlation, Dependency, Kind, Place, ProcessId, Relation, Shape, Span, StreamId,
+    ThreadId,
 };
 
-impl Role {
-    /// From `CUpti_ActivitySynchronizationType`. Some exports give a stream sync the type of an event wait, so the
-    /// call's name is the better witness, and a wait with no event is a sync.
-    fn of_sync_type(sync_type: Value, event: Value) -> Option<Self> {
-        match sync_type.id()? {
-            1 => Some(Self::SyncsEvent),
-            2 if event.id().is_some() => Some(Self::MakesStreamWait),
-            2 | 3 => Some(Self::SyncsStream),
-            4 => Some(Self::SyncsDevice),
-            _ => None,
-        }
-    }
-
-    /// As PyTorch names the same records.
-    fn sync_name(self) -> &'static str {
-        match self {
-            Self::SyncsEvent => "Event Sync",
-            Self::MakesStreamWait => "Stream Wait Event",
-            Self::SyncsStream => "Stream Sync",
-            Self::SyncsDevice => "Context Sync",
-            _ => "Query",
-        }
+/// From `CUpti_ActivitySynchronizationType`. Some exports give a stream sync the type of an event wait, so the call's
+/// name is the better witness, and a wait with no event is a sync.
+fn action_of(sync_type: Value, event: Value) -> Option<Action> {
+    match sync_type.id()? {
+        1 => Some(Action::EventSync),
+        2 if event.id().is_some() => Some(Action::StreamWaitEvent),
+        2 | 3 => Some(Action::StreamSync),
+        4 => Some(Action::DeviceSync),
+        _ => None,
     }
 }
 
+/// CUPTI writes a sync row for a query too, though it waits for nothing.
+pub fn row_name(action: Action) -> Option<&'static str> {
+    action.wait_name().or((action == Action::Query).then_some("Query"))
+}
+
+/// A call that has a sync row.
 #[derive(Debug, Clone, Copy)]
 pub struct Call {
-    pub role: Role,
+    pub action: Action,
     pub thread: ThreadId,
 }
 
@@ -79,22 +72,17 @@ pub fn read(reader: &mut Reader, calls: &Calls) -> Result<(), Cancelled> {
         let stream = stream_id(device, stream);
         let id = call_id(process, call);
         let call = id.and_then(|id| calls.get(&id));
-        let Some(role) = call.map(|call| call.role).or(Role::of_sync_type(sync_type, event)) else { return };
+        let action = call.map(|call| call.action).or(action_of(sync_type, event));
+        let Some((action, name)) = action.zip(action.and_then(row_name)) else { return };
         if let Some(id) = id {
             let (record, recorded_in) = records.find(id, event, event_use).unzip();
-            let relation = match role {
-                Role::SyncsEvent => Some(Relation::SyncsEvent { record, recorded_in }),
-                Role::MakesStreamWait => stream.map(|stream| Relation::StreamWaits { stream, record, recorded_in }),
-                Role::SyncsStream => stream.map(|stream| Relation::SyncsStream { stream }),
-                Role::SyncsDevice => Some(Relation::SyncsDevice { device }),
-                _ => None,
-            };
+            let relation = Relation::of_wait(action, Some(device), stream, record, recorded_in);
             reader.builder.dependencies.extend(relation.map(|relation| Dependency { call: id, relation }));
         }
         // These rows are timed on the host, so they go with their thread wherever it is known.
         let place = call.map(|call| Place::Thread(call.thread)).or(stream.map(Place::Stream));
         if let Some(time) = reader.time(start, end) {
-            let label = reader.builder.labels.add(role.sync_name(), Kind::Sync, Shape::None);
+            let label = reader.builder.labels.add(name, Kind::Sync, Shape::None);
             let span = Span { correlation: id.map(|id| id.correlation), ..Span::new(time, label) };
             reader.builder.add(process, place.unwrap_or(Place::Thread(ThreadId(0))), span);
         }

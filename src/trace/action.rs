@@ -1,8 +1,15 @@
 //! What a call does, judged from its name. Runtime, driver, HIP and cuBLAS names are treated alike.
 
-use super::blocking::hold_of;
-use super::{Copy, Kernel, Mode, Reason, Release, Settings, Work};
-use crate::trace::{Bytes, Direction, Kind, Label, Memory, Nanos, Shape, Transfer};
+/// Which form of a call submitted the work. Whether it blocks also depends on the memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Mode {
+    /// A launch, or a call whose name ends in `Async`.
+    Async,
+    /// `Memcpy`, `Memset` and their kin.
+    Plain,
+    /// The call hands the work's result to the host, as `cublasSdot` can.
+    ReturnsResult,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Action {
@@ -26,8 +33,17 @@ pub enum Action {
     /// `MallocAsync` or `FreeAsync`.
     StreamOrderedMemory,
     LoadModule,
+    BeginCapture,
+    EndCapture,
     Other,
 }
+
+const WAIT_NAMES: [(Action, &str); 4] = [
+    (Action::EventSync, "Event Sync"),
+    (Action::StreamWaitEvent, "Stream Wait Event"),
+    (Action::StreamSync, "Stream Sync"),
+    (Action::DeviceSync, "Context Sync"),
+];
 
 impl Action {
     pub fn of(name: &str) -> Self {
@@ -48,6 +64,8 @@ impl Action {
             "StreamSynchronize" => Self::StreamSync,
             "DeviceSynchronize" | "CtxSynchronize" | "ThreadSynchronize" => Self::DeviceSync,
             "EventQuery" | "StreamQuery" => Self::Query,
+            "StreamBeginCapture" | "StreamBeginCaptureToGraph" => Self::BeginCapture,
+            "StreamEndCapture" => Self::EndCapture,
             "MallocAsync" | "MallocFromPoolAsync" | "FreeAsync" => Self::StreamOrderedMemory,
             "MemAllocAsync" | "MemAllocFromPoolAsync" | "MemFreeAsync" => Self::StreamOrderedMemory,
             "Free" | "FreeHost" | "FreeArray" | "HostFree" | "HostUnregister" => Self::Free,
@@ -76,6 +94,20 @@ impl Action {
         }
     }
 
+    /// Whether its purpose is to make its thread wait for the GPU.
+    pub fn is_sync(self) -> bool {
+        matches!(self, Self::EventSync | Self::StreamSync | Self::DeviceSync)
+    }
+
+    /// The name of a profiler's record of this wait, as PyTorch spells it. `None` for a call that is no wait.
+    pub fn wait_name(self) -> Option<&'static str> {
+        WAIT_NAMES.iter().find(|&&(action, _)| action == self).map(|&(_, name)| name)
+    }
+
+    pub fn of_wait_name(name: &str) -> Option<Self> {
+        WAIT_NAMES.iter().find(|&&(_, known)| known == name).map(|&(action, _)| action)
+    }
+
     /// Whether the call takes an entry in a hardware queue, and so blocks when that is full.
     pub fn is_queued(self) -> bool {
         use Action::*;
@@ -89,42 +121,6 @@ impl Action {
 /// Drops version and per-thread-stream suffixes, as in `cudaMemcpy_ptds_v7000`. No API name has an underscore before.
 fn without_suffixes(name: &str) -> &str {
     name.split_once('_').map_or(name, |(stem, _)| stem)
-}
-
-impl Work {
-    /// An operation of a trace, as work that takes `time` and no room. Host memory of unknown kind counts as pinned,
-    /// which blames nothing.
-    pub fn of_label(label: &Label, time: Nanos) -> Self {
-        match (label.kind, label.shape) {
-            (Kind::Copy, shape) => {
-                let Transfer { direction, bytes, from, to } =
-                    if let Shape::Copy(transfer) = shape { transfer } else { Transfer::default() };
-                let side = |on_host: bool, memory| match (on_host, memory) {
-                    (true, Memory::Pageable) => Memory::Pageable,
-                    (true, _) => Memory::Pinned,
-                    (false, _) => Memory::Device,
-                };
-                Self::Copy(Copy {
-                    from: side(matches!(direction, Direction::HostToDevice | Direction::HostToHost), from),
-                    to: side(matches!(direction, Direction::DeviceToHost | Direction::HostToHost), to),
-                    peer: None,
-                    bytes: bytes.unwrap_or(Bytes(0)),
-                    transfer: time,
-                    staging: Nanos::ZERO,
-                })
-            }
-            (Kind::Memset, Shape::Memset { bytes, memory }) => {
-                Self::Memset { memory, bytes: bytes.unwrap_or(Bytes(0)), time }
-            }
-            (Kind::HostFunction, _) => Self::HostFunction { time },
-            _ => Self::Kernel(Kernel { blocks: 0, threads: 0, block_time: time }),
-        }
-    }
-
-    /// Whether submitting this holds the host, under default settings.
-    pub fn hold(&self, mode: Mode) -> Option<(Release, Reason)> {
-        hold_of(self, mode, Settings::default())
-    }
 }
 
 #[cfg(test)]
