@@ -3,5 +3,6 @@
 pub mod blocking;
 pub mod diff;
 pub mod explain;
+mod marks;
 pub mod overlap;
 pub mod summary;

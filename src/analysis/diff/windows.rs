@@ -1,6 +1,5 @@
 //! Cuts runs into samples. Every run of a comparison is cut in the same way.
 
-use std::cmp::Reverse;
 use std::fmt;
 
 use foldhash::HashMap;
@@ -9,12 +8,11 @@ use rayon::prelude::*;
 use super::FEWEST_SAMPLES;
 use crate::analysis::blocking::Blocking;
 use crate::analysis::explain::{Cause, Lifted};
+use crate::analysis::marks::{Marks, PROFILER_STEP};
 use crate::analysis::summary::{Durations, by_label, without_serial};
 use crate::trace::{
     Correlation, Interval, Lane, Layer, Nanos, Place, ProcessId, Span, SpanRef, Trace, Track, printable,
 };
-
-const PROFILER_STEP: &str = "ProfilerStep";
 
 /// What a sample is.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -190,28 +188,16 @@ fn fills_the_run(trace: &Trace, Steps { process, windows }: &Steps) -> bool {
 }
 
 fn marked_by(trace: &Trace, name: &str) -> Vec<Steps> {
-    let names = trace.labels.iter().map(|(_, label)| trace.labels.name(label.name));
-    let is_mark: Vec<bool> = names.map(|found| found == name || without_serial(found) == name).collect();
-    if !is_mark.contains(&true) {
-        return Vec::new();
-    }
+    let marks = Marks::named(trace, name);
     let processes = trace.tracks().chunk_by(|a, b| a.key.process == b.key.process);
-    fullest(processes.map(|tracks| marked_steps(tracks, &is_mark)).collect())
+    let marked = processes.map(|tracks| (tracks, marks.of(tracks[0].key.process))).filter(|(_, own)| !own.is_empty());
+    fullest(marked.map(|(tracks, own)| windows_of(tracks, &own)).collect())
 }
 
-/// `tracks` are those of one process, and `is_mark` goes by `LabelId`.
-fn marked_steps(tracks: &[Track], is_mark: &[bool]) -> Steps {
+/// The tracks and the marks are those of one process.
+fn windows_of(tracks: &[Track], marks: &[Span]) -> Steps {
     let lanes = |keep: fn(&Track) -> bool| tracks.iter().filter(move |track| keep(track)).flat_map(Track::lanes);
-    // Early PyTorch filed its step marks as operators, and `--range` may name those or Python frames.
-    let has_marks = |track: &Track| matches!(track.key.place, Place::Thread(_)) && track.key.layer < Layer::Work;
-    let marks = lanes(has_marks).flat_map(|lane| {
-        let found = lane.labels().iter().enumerate().filter(|(_, label)| is_mark[label.index()]);
-        found.map(|(index, _)| lane.time(index))
-    });
-    let mut marks: Vec<Interval> = marks.collect();
-    marks.sort_by_key(|mark| (mark.start, Reverse(mark.end)));
-    marks.dedup_by(|inner, outer| outer.encloses(*inner));
-
+    let marks: Vec<Interval> = marks.iter().map(|mark| mark.time).collect();
     let mut mark_of = HashMap::<Correlation, usize>::default();
     for lane in lanes(|track| track.key.calls_of().is_some()) {
         for (index, &mark) in marks.iter().enumerate() {

@@ -7,6 +7,7 @@ use super::lower::{Fix, lower};
 use super::part::{Part, Traits};
 use super::{Cause, Step, gather, habits, infer, observe, sharing, steps};
 use crate::analysis::blocking::Blocking;
+use crate::analysis::marks::{Marks, PROFILER_STEP, names_a_step};
 use crate::trace::{Action, Interval, Layer, Mode, Nanos, ProcessId, SpanRef, Trace};
 
 #[derive(Debug, Clone)]
@@ -48,9 +49,9 @@ impl Lifted {
             Some(part)
         });
         let mut parts: Vec<Part> = parts.collect();
-        let (mut steps, mut steady, is_step) = (Vec::new(), None, steps::step_marks(trace));
+        let (mut steps, mut steady, marks) = (Vec::new(), None, Marks::named(trace, PROFILER_STEP));
         for parts in parts.chunk_by_mut(|a, b| a.process == b.process) {
-            let found = steps::find_steps(trace, parts, &is_step);
+            let found = steps::find_steps(trace, parts, &marks);
             if let ([part], [_], None) = (parts, &kept[..], &trace.run) {
                 let own = steps::steady_stretch(part, &found);
                 habits::mark_one_offs(part, own.start);
@@ -141,7 +142,7 @@ impl Lifted {
 /// reading a value, runs on into the next if that follows at once: its last wait has more work after it.
 fn join_steps(trace: &Trace, actions: &[Action], kept: &[Interval]) -> Vec<Interval> {
     let range = trace.meta.kept.as_ref().and_then(|kept| kept.range.as_deref());
-    let is_step = range.is_some_and(|name| name.starts_with("ProfilerStep"));
+    let is_step = range.is_some_and(names_a_step);
     let ends_with_read = |stretch: Interval| {
         let threads = trace.tracks().iter().filter(|track| track.key.calls_of().is_some());
         threads.map(|track| &track.lanes()[0]).any(|calls| {

@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use crate::analysis::marks::names_a_step;
 use crate::analysis::summary::without_serial;
 use crate::trace::{
     Arguments, ArgumentsId, Interval, LabelId, Layer, Nanos, Span, SpanRef, Trace, TrackId, TrackKey, caption,
@@ -52,10 +53,6 @@ pub fn enclosing(trace: &Trace, track: TrackId, time: Interval) -> impl Iterator
         let started = lane.starts().partition_point(|&start| start <= middle);
         Some(lane.span(started.checked_sub(1)?)).filter(|span| span.time.end >= middle)
     })
-}
-
-pub fn names_a_step(range: &str) -> bool {
-    range.starts_with("ProfilerStep#")
 }
 
 /// Whether a frame, such as "train.py(41): step", is in the user's own code.

@@ -7,8 +7,9 @@ use foldhash::HashMap;
 
 use super::Cause;
 use super::infer::mode_of;
-use super::origin::{Origin, Sites, file_and_line, layer_of, merge, names_a_step};
+use super::origin::{Origin, Sites, file_and_line, layer_of, merge};
 use super::part::{CallAt, HostCall, LONGEST_WAKE, Operation, OperationAt, Part, Traits, Wait};
+use crate::analysis::marks::names_a_step;
 use crate::analysis::summary::without_serial;
 use crate::model::Rule;
 use crate::trace::{

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::origin::names_a_step;
 use super::part::Part;
-use crate::trace::{Interval, Layer, Nanos, Place, ProcessId, Trace, printable};
+use crate::analysis::marks::Marks;
+use crate::trace::{Interval, Nanos, ProcessId, Trace, printable};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Step {
@@ -22,7 +22,7 @@ pub struct Step {
 }
 
 /// The steps of one process, whose parts these are.
-pub fn find_steps(trace: &Trace, parts: &[Part], is_step: &[bool]) -> Vec<Step> {
+pub fn find_steps(trace: &Trace, parts: &[Part], marks: &Marks) -> Vec<Step> {
     let process = parts[0].process;
     let step = |name, time| Step { name, process, time, host: time, is_detected: false, warm_up: false };
     let mut steps: Vec<Step> = match trace.meta.kept.as_ref().filter(|kept| kept.intervals.len() > 1) {
@@ -32,10 +32,12 @@ pub fn find_steps(trace: &Trace, parts: &[Part], is_step: &[bool]) -> Vec<Step> 
         }
         _ => {
             let part = &parts[0];
-            let marked = marked_steps(trace, process, is_step);
+            let marked = marks.of(process);
             let is_detected = marked.is_empty();
             let call_at = |time| part.calls.partition_point(|call| call.time.start < time);
-            let marked = marked.into_iter().map(|(name, host)| (name, host, call_at(host.start)..call_at(host.end)));
+            let marked = marked.iter().map(|mark| {
+                (printable(trace.name(mark)).into_owned(), mark.time, call_at(mark.time.start)..call_at(mark.time.end))
+            });
             let on_host = if is_detected { detected_steps(trace, part) } else { marked.collect() };
             let mut previous_end = None;
             let steps = on_host.into_iter().map(|(name, host, calls)| {
@@ -70,26 +72,6 @@ pub fn steady_stretch(part: &Part, steps: &[Step]) -> Interval {
         start <= first_launch || (before.duration() / 3 > usual && busy(before) * 2.0 < busy(Interval::new(start, end)))
     };
     Interval::new(first_step.filter(is_start_up).unwrap_or(first_launch).min(end), end)
-}
-
-/// By `LabelId`: whether it marks a step.
-pub fn step_marks(trace: &Trace) -> Vec<bool> {
-    trace.labels.iter().map(|(_, label)| names_a_step(trace.labels.name(label.name))).collect()
-}
-
-fn marked_steps(trace: &Trace, process: ProcessId, is_step: &[bool]) -> Vec<(String, Interval)> {
-    // Early PyTorch filed its step marks as operators.
-    let tracks = trace.tracks_of(process).map(|(_, track)| track).filter(|track| {
-        matches!((track.key.place, track.key.layer), (Place::Thread(_), Layer::Ranges | Layer::Operators))
-    });
-    let marks = tracks.flat_map(|track| track.lanes()).flat_map(|lane| {
-        let found = lane.labels().iter().enumerate().filter(|(_, label)| is_step[label.index()]);
-        found.map(|(index, _)| lane.span(index))
-    });
-    let mut steps: Vec<_> = marks.map(|mark| (printable(trace.name(&mark)).into_owned(), mark.time)).collect();
-    steps.sort_by_key(|(_, time)| time.start);
-    steps.dedup_by(|later, earlier| later.0 == earlier.0);
-    steps
 }
 
 /// Each one's name, time on the host and calls.

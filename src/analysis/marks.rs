@@ -1,0 +1,45 @@
+//! The ranges with which a program marks its steps or passes.
+
+use std::cmp::Reverse;
+
+use super::summary::without_serial;
+use crate::trace::{Layer, Place, ProcessId, Span, Trace};
+
+/// PyTorch's name for a step, without its number.
+pub const PROFILER_STEP: &str = "ProfilerStep";
+
+pub fn names_a_step(name: &str) -> bool {
+    name.starts_with(PROFILER_STEP) && without_serial(name) == PROFILER_STEP
+}
+
+/// The host's spans of one name.
+pub struct Marks<'a> {
+    trace: &'a Trace,
+    /// By `LabelId`.
+    is_mark: Vec<bool>,
+}
+
+impl<'a> Marks<'a> {
+    /// The name may have a serial number, or stand for all that differ only in one.
+    pub fn named(trace: &'a Trace, name: &str) -> Self {
+        let names = trace.labels.iter().map(|(_, label)| trace.labels.name(label.name));
+        let is_mark = |found: &str| found.starts_with(name) && (found == name || without_serial(found) == name);
+        Self { trace, is_mark: names.map(is_mark).collect() }
+    }
+
+    /// In order of start. One that lies inside another is part of it.
+    pub fn of(&self, process: ProcessId) -> Vec<Span> {
+        // Early PyTorch filed its step marks as operators, and `--range` may name those or Python frames.
+        let tracks = self.trace.tracks_of(process).map(|(_, track)| track);
+        let tracks =
+            tracks.filter(|track| matches!(track.key.place, Place::Thread(_)) && track.key.layer < Layer::Work);
+        let marks = tracks.flat_map(|track| track.lanes()).flat_map(|lane| {
+            let found = lane.labels().iter().enumerate().filter(|(_, label)| self.is_mark[label.index()]);
+            found.map(|(index, _)| lane.span(index))
+        });
+        let mut marks: Vec<Span> = marks.collect();
+        marks.sort_by_key(|mark| (mark.time.start, Reverse(mark.time.end)));
+        marks.dedup_by(|inner, outer| outer.time.encloses(inner.time));
+        marks
+    }
+}
