@@ -1,6 +1,6 @@
 //! `report --json`: one object. Its keys are a contract, which docs/reports.md describes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use serde::{Serialize, Serializer};
@@ -15,7 +15,7 @@ pub fn write(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
         title: &meta.title,
         source: meta.source,
         producer: meta.producer.as_deref(),
-        device_names: super::device_names(trace),
+        device_names: meta.device_names(),
         driver: meta.driver.as_deref(),
         settings: &meta.settings,
         totals: Totals::of(trace),
@@ -35,7 +35,7 @@ struct Report<'a> {
     title: &'a str,
     source: Source,
     producer: Option<&'a str>,
-    device_names: Vec<&'a str>,
+    device_names: BTreeSet<&'a str>,
     driver: Option<&'a str>,
     settings: &'a BTreeMap<String, String>,
     #[serde(flatten)]

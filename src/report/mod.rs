@@ -9,22 +9,14 @@ mod picture;
 pub mod svg;
 pub mod text;
 
-use indexmap::IndexSet;
 pub use page::{Ink, Page, cut, fit};
 
 use crate::analysis::summary::by_label;
 use crate::trace::{Label, Place, Trace, percent};
 
-/// Each model of GPU in the trace, once.
-fn device_names(trace: &Trace) -> Vec<&str> {
-    let devices = trace.meta.processes.iter().flat_map(|process| process.devices.values());
-    let names: IndexSet<_> = devices.map(|device| device.name.as_str()).filter(|name| !name.is_empty()).collect();
-    names.into_iter().collect()
-}
-
 /// The GPUs, the tool that took the timings, and the driver, as far as they are known.
 fn provenance(trace: &Trace) -> Vec<String> {
-    let names = device_names(trace).into_iter().map(str::to_owned);
+    let names = trace.meta.device_names().into_iter().map(str::to_owned);
     names
         .chain(trace.meta.producer.clone())
         .chain(trace.meta.driver.iter().map(|cuda| format!("CUDA {cuda}")))
@@ -42,11 +34,12 @@ fn grouped(count: u64) -> String {
     if count < 1000 { count.to_string() } else { format!("{},{:03}", grouped(count / 1000), count % 1000) }
 }
 
-/// "1 copy", "1,024 copies".
-fn counted(count: u64, noun: &str) -> String {
+/// "1 copy", "2 passes", "1,024 calls".
+pub fn counted(count: u64, noun: &str) -> String {
     match (count, noun.strip_suffix('y')) {
         (1, _) => format!("1 {noun}"),
         (_, Some(stem)) => format!("{} {stem}ies", grouped(count)),
-        (_, None) => format!("{} {noun}s", grouped(count)),
+        _ if noun.ends_with("ss") || noun.ends_with("ch") => format!("{} {noun}es", grouped(count)),
+        _ => format!("{} {noun}s", grouped(count)),
     }
 }

@@ -1,6 +1,6 @@
 //! Where a trace came from, and what its processes, threads, devices and streams are called.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -85,6 +85,12 @@ impl Meta {
     pub fn add_process(&mut self, process: Process) -> ProcessId {
         self.processes.push(process);
         ProcessId(self.processes.len() as u32 - 1)
+    }
+
+    /// Each model of GPU, once.
+    pub fn device_names(&self) -> BTreeSet<&str> {
+        let devices = self.processes.iter().flat_map(|process| process.devices.values());
+        devices.map(|device| device.name.trim()).filter(|name| !name.is_empty()).collect()
     }
 
     pub fn process(&self, id: ProcessId) -> &Process {

@@ -86,7 +86,7 @@ impl Side {
         Self {
             title: meta.title.clone(),
             source: if traces.iter().any(is_simulated) { Source::Simulated } else { meta.source },
-            devices: traces.iter().flat_map(device_names).collect(),
+            devices: traces.iter().flat_map(|trace| trace.meta.device_names()).map(str::to_owned).collect(),
             settings: parameters.chain(&meta.settings).map(|(name, value)| (name.clone(), value.clone())).collect(),
             walls: runs.iter().map(|run| run.walls.clone()).collect(),
             streams: kinds.len(),
@@ -158,9 +158,4 @@ fn on_both_sides<T: Send>(work: impl Fn(usize) -> T + Sync) -> [T; 2] {
 
 fn is_simulated(trace: &Trace) -> bool {
     trace.meta.source == Source::Simulated
-}
-
-fn device_names(trace: &Trace) -> BTreeSet<String> {
-    let devices = trace.meta.processes.iter().flat_map(|process| process.devices.values());
-    devices.map(|device| device.name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
 }

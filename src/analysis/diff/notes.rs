@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Basis, Comparison, FEWEST_SAMPLES, device_names, is_simulated, times};
+use super::{Basis, Comparison, FEWEST_SAMPLES, is_simulated, times};
 use crate::trace::{Nanos, Trace, Verdict, printable};
 
 fn all(sides: [&[Trace]; 2]) -> impl Iterator<Item = &Trace> {
@@ -20,7 +20,8 @@ fn disagreement<'a, T: PartialEq>(sides: [&'a [Trace]; 2], ask: impl Fn(&'a Trac
 /// A clause that completes "No gate can decide: ".
 pub(super) fn mismatch(sides: [&[Trace]; 2], basis: &Basis, is_identical: bool) -> Option<String> {
     let has_gpu_work = |trace: &Trace| trace.tracks().iter().any(|track| track.key.operations_of().is_some());
-    let devices = |trace| Some(Vec::from_iter(device_names(trace)).join(" and ")).filter(|names| !names.is_empty());
+    let devices =
+        |trace: &Trace| Some(Vec::from_iter(trace.meta.device_names()).join(" and ")).filter(|names| !names.is_empty());
     let range = |trace: &Trace| Some(trace.meta.kept.as_ref().and_then(|kept| kept.range.clone()));
     let is_incomplete = |trace: &Trace| trace.run.as_ref().is_some_and(|run| run.failure.is_some());
     let is_window = |trace: &Trace| trace.meta.kept.as_ref().is_some_and(|kept| kept.range.is_none());

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use super::Verdict;
 use super::statistics::Bootstrap;
 use super::windows::passes_of;
-use super::{Verdict, device_names};
 use crate::analysis::blocking::Blocking;
 use crate::analysis::overlap::{self, Host};
 use crate::trace::{self, Nanos, Source, Trace};
@@ -52,7 +52,7 @@ impl Figures {
         let checks = |verdict| trace.run.iter().flat_map(|run| &run.checks).filter(|c| c.verdict == verdict).count();
         Self {
             source: trace.meta.source,
-            devices: device_names(trace),
+            devices: trace.meta.device_names().into_iter().map(str::to_owned).collect(),
             wall: trace.wall(),
             blocked: split.host(Host::Blocked),
             gpu_idle: split.gpu(overlap::Gpu::Idle),

@@ -21,7 +21,7 @@ pub fn write_text(sweep: &Sweep, page: Page, out: &mut dyn Write) -> io::Result<
     let mut heading = vec![sweep.title.clone(), best.source.to_string()];
     heading.extend(best.devices.iter().cloned());
     if best.source != Source::Simulated {
-        heading.push(format!("median of {} a point", counted_passes(best.passes.len())));
+        heading.push(format!("median of {} a point", counted(best.passes.len() as u64, "pass")));
     }
     sheet.paragraph((Ink::Plain, ""), Ink::Strong, &heading.join(" · "))?;
     sheet.line(&[])?;
@@ -78,10 +78,6 @@ pub fn write_text(sweep: &Sweep, page: Page, out: &mut dyn Write) -> io::Result<
         }
     }
     Ok(())
-}
-
-fn counted_passes(count: usize) -> String {
-    if count == 1 { "1 pass".to_owned() } else { format!("{count} passes") }
 }
 
 /// "streams=4, size=16 MiB".

@@ -10,7 +10,7 @@ use unicode_width::UnicodeWidthStr;
 use super::Extras;
 use crate::analysis::blocking::Evidence;
 use crate::analysis::explain::{Bound, Cause, Explanation, Finding, Origin, Shares, percent};
-use crate::report::{Ink, Page, cut, fit};
+use crate::report::{Ink, Page, counted, cut, fit};
 use crate::trace::{Check, Nanos, Trace, Verdict, printable};
 
 const ORIGINS_SHOWN: usize = 3;
@@ -336,16 +336,15 @@ fn title(finding: &Finding) -> String {
 
 /// What the finding's count and time are of.
 fn cost(finding: &Finding) -> String {
-    let (count, time) = (finding.count, finding.blocked);
-    let counted = |one: &str, many: &str| format!("{count} {}", if count == 1 { one } else { many });
+    let (count, time) = (finding.count as u64, finding.blocked);
     match finding.cause {
-        Cause::LaunchBound => format!("{} on the critical path took {time}", counted("launch", "launches")),
-        Cause::ModuleLoad => format!("{} spent {time} on it", counted("call", "calls")),
-        Cause::DefaultStream => format!("{} there made work wait {time} in all", counted("operation", "operations")),
+        Cause::LaunchBound => format!("{} on the critical path took {time}", counted(count, "launch")),
+        Cause::ModuleLoad => format!("{} spent {time} on it", counted(count, "call")),
+        Cause::DefaultStream => format!("{} there made work wait {time} in all", counted(count, "operation")),
         cause if cause.holds_operations() => {
-            format!("{} waited {time} in all", counted("operation", "operations"))
+            format!("{} waited {time} in all", counted(count, "operation"))
         }
-        _ if time == Nanos::ZERO => format!("{} went through staging buffers", counted("copy", "copies")),
-        _ => format!("{} held the host for {time}", counted("call", "calls")),
+        _ if time == Nanos::ZERO => format!("{} went through staging buffers", counted(count, "copy")),
+        _ => format!("{} held the host for {time}", counted(count, "call")),
     }
 }

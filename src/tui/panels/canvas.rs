@@ -180,8 +180,3 @@ pub fn rate(bytes_a_second: f64) -> String {
     let value = bytes_a_second / 1000f64.powi(power as i32);
     format!("{value:.*} {}/s", usize::from(value < 9.95), ["B", "kB", "MB", "GB", "TB"][power])
 }
-
-/// "1 call", "2 calls".
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}

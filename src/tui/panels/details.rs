@@ -4,9 +4,9 @@ use ratatui::layout::Rect;
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
-use super::canvas::{Canvas, Prose, counted, rate};
+use super::canvas::{Canvas, Prose, rate};
 use super::why::title;
-use crate::report::cut;
+use crate::report::{counted, cut};
 use crate::timeline::instant_label;
 use crate::trace::{Api, Bytes, Kind, Memory, Nanos, Place, ReadResult, Shape, SpanRef, Trace};
 use crate::tui::document::Document;
@@ -60,9 +60,13 @@ pub fn work_launched(document: &Document, span: SpanRef, work: &[SpanRef]) -> St
         [only] if is_call => format!("{} ({total}), {}", document.caption_of(only), queued(document, span, only)),
         [only] => format!("{} ({total})", document.caption_of(only)),
         [first, ..] if is_call => {
-            format!("{}, {total} in all; the first {}", counted(work.len(), "operation"), queued(document, span, first))
+            format!(
+                "{}, {total} in all; the first {}",
+                counted(work.len() as u64, "operation"),
+                queued(document, span, first)
+            )
         }
-        _ => format!("{}, {total} in all", counted(work.len(), "operation")),
+        _ => format!("{}, {total} in all", counted(work.len() as u64, "operation")),
     }
 }
 
@@ -84,7 +88,7 @@ fn about_span(prose: &mut Prose, pane: &Pane, at: SpanRef) {
     for (_, result) in trace.run.iter().flat_map(|run| &run.reads).filter(|(step, _)| Some(*step) == span.correlation) {
         let found = match result {
             ReadResult::Differing(0) => "the value asked for".to_owned(),
-            ReadResult::Differing(count) => format!("{count} elements that differ from the value asked for"),
+            ReadResult::Differing(count) => format!("another value in {}", counted(*count, "element")),
             ReadResult::BeforeData => "the data hadn't arrived (simulated)".to_owned(),
             ReadResult::AfterData => "the data had arrived (simulated)".to_owned(),
             ReadResult::Ready => "ready".to_owned(),
@@ -156,9 +160,7 @@ fn about_trace(prose: &mut Prose, trace: &Trace) {
     let producer = meta.producer.as_ref().map(|producer| format!(", by {producer}")).unwrap_or_default();
     prose.field("source", &format!("{}{producer}", meta.source));
     prose.field("spans", &trace.span_count().to_string());
-    let devices: std::collections::BTreeSet<_> =
-        meta.processes.iter().flat_map(|process| process.devices.values()).map(|device| &device.name).collect();
-    devices.into_iter().filter(|name| !name.is_empty()).for_each(|name| prose.field("GPU", name));
+    meta.device_names().into_iter().for_each(|name| prose.field("GPU", name));
     meta.driver.iter().for_each(|driver| prose.field("CUDA", driver));
     meta.settings.iter().for_each(|(name, value)| prose.field("setting", &format!("{name}={value}")));
     meta.kept.iter().filter_map(|kept| kept.range.as_ref()).for_each(|range| prose.field("range", range));

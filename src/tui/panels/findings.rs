@@ -3,11 +3,12 @@
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::canvas::{Canvas, Prose, counted, first_shown, inset, row};
+use super::canvas::{Canvas, Prose, first_shown, inset, row};
 use super::table::{DrawnRows, current_row_style};
 use super::why::waiting;
 use crate::analysis::blocking::Evidence;
 use crate::analysis::explain::{Explanation, Finding};
+use crate::report::counted;
 use crate::trace::Nanos;
 use crate::tui::state::View;
 use crate::tui::theme::Role;
@@ -23,7 +24,7 @@ pub fn headline_of(canvas: &Canvas, explanation: &Explanation, finding: &Finding
     Line::from(vec![
         canvas.span(format!("{}{likely}{once}: ", finding.cause), Role::Strong),
         saving,
-        canvas.span(format!(" · {}, {}", counted(finding.count, "time"), finding.blocked), Role::Faint),
+        canvas.span(format!(" · {}, {}", counted(finding.count as u64, "time"), finding.blocked), Role::Faint),
     ])
 }
 
@@ -54,7 +55,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, view: &View) -> (DrawnRows, usize) 
         Some(finding) => {
             prose.hanging("fix      ", Role::Faint, &finding.remedy, Role::Plain);
             for (rank, origin) in finding.origins.iter().take(5).enumerate() {
-                let place = format!("{} ({}, {})", origin.place, counted(origin.count, "time"), origin.time);
+                let place = format!("{} ({}, {})", origin.place, counted(origin.count as u64, "time"), origin.time);
                 prose.hanging(if rank == 0 { "where    " } else { "         " }, Role::Faint, &place, Role::Plain);
             }
             finding.assumes.iter().for_each(|assumes| prose.hanging("assumes  ", Role::Faint, assumes, Role::Plain));

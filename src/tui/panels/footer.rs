@@ -4,8 +4,8 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::Line;
 
-use super::canvas::{Canvas, counted, inset, skip};
-use crate::report::cut;
+use super::canvas::{Canvas, inset, skip};
+use crate::report::{counted, cut};
 use crate::trace::printable;
 use crate::tui::App;
 use crate::tui::keys::Way::{Back, Forward};
@@ -40,7 +40,7 @@ fn status(canvas: &Canvas, view: &View, is_typing: bool) -> Line<'static> {
             (Some(hits), Some(span)) if hits.contains(span) => {
                 format!("{} of {}", hits.rank(view.position()) + 1, hits.count())
             }
-            (Some(hits), _) => counted(hits.count(), "hit"),
+            (Some(hits), _) => counted(hits.count() as u64, "hit"),
         };
         parts.push(if is_typing { count } else { format!("/{} {count}", cut(&search.text, 16)) });
     }

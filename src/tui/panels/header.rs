@@ -4,10 +4,10 @@ use ratatui::layout::Rect;
 use ratatui::text::Line;
 use unicode_width::UnicodeWidthStr;
 
-use super::canvas::{Canvas, counted, inset};
+use super::canvas::{Canvas, inset};
 use super::loading::progress_text;
 use crate::analysis::overlap::Host;
-use crate::report::cut;
+use crate::report::{counted, cut};
 use crate::trace::{Nanos, Source, Verdict, percent};
 use crate::tui::App;
 use crate::tui::document::Document;
@@ -69,21 +69,15 @@ pub fn describe(canvas: &mut Canvas, area: Rect, document: &Document, status: &L
         (with(Verdict::Hazard), "hazard", Role::Bad),
         (meta.warnings.len(), "warning", Role::Warning),
     ] {
-        facts.extend((count > 0).then(|| canvas.span(format!(" · {}", counted(count, noun)), role)));
+        facts.extend((count > 0).then(|| canvas.span(format!(" · {}", counted(count as u64, noun)), role)));
     }
     let has_room = usize::from(area.width) >= meta.title.width().min(12) + facts.width() + status.width() + 4;
     let area = if has_room { canvas.line_at_right(area, status) } else { area };
     let room = usize::from(area.width).saturating_sub(facts.width() + 4);
     let rest = canvas.text(area, &format!("{}  ", cut(&meta.title, room)), Role::Strong);
-    let device = meta
-        .processes
-        .iter()
-        .flat_map(|process| process.devices.values())
-        .map(|device| &device.name)
-        .find(|name| !name.is_empty());
-    let device = device
-        .map(|name| format!("{} · ", name.trim_start_matches("NVIDIA ")))
-        .filter(|name| meta.title.width() + name.width() <= room);
+    let names: Vec<_> = meta.device_names().into_iter().map(|name| name.trim_start_matches("NVIDIA ")).collect();
+    let device = Some(format!("{} · ", names.join(", ")))
+        .filter(|text| !names.is_empty() && meta.title.width() + text.width() <= room);
     let rest = canvas.text(rest, &device.unwrap_or_default(), Role::Faint);
     canvas.line(rest, &facts);
 }

@@ -4,13 +4,13 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-use super::canvas::{Canvas, Prose, counted};
+use super::canvas::{Canvas, Prose};
 use super::counters::Overlap;
 use super::details::{chain, queued, work_launched};
 use super::findings::headline_of;
 use crate::analysis::overlap::{Gpu, Host, Split};
-use crate::report::cut;
 use crate::report::explain::check_in_words;
+use crate::report::{counted, cut};
 use crate::timeline::Class;
 use crate::trace::{Interval, Nanos, Place, Source, SpanRef, Verdict, percent};
 use crate::tui::document::Document;
@@ -141,8 +141,8 @@ pub fn verdict(verdict: Verdict) -> (&'static str, Role) {
 fn about_area(canvas: &Canvas, prose: &mut Prose, pane: &Pane, area: Interval) {
     let (document, time) = (&pane.document, pane.in_trace(area));
     let lanes = document.lanes_where(|key| key.operations_of().is_some());
-    let operations = lanes.iter().map(|lane| lane.get(&document.trace).touching(time).len()).sum();
-    let facts = format!("  from {} · {}", area.start, counted(operations, "GPU operation"));
+    let operations: usize = lanes.iter().map(|lane| lane.get(&document.trace).touching(time).len()).sum();
+    let facts = format!("  from {} · {}", area.start, counted(operations as u64, "GPU operation"));
     prose.lines.push(
         vec![canvas.span(format!("Area of {}", area.duration()), Role::Strong), canvas.span(facts, Role::Faint)].into(),
     );
