@@ -215,7 +215,7 @@ impl<'a> Judge<'a> {
     fn find_blocking_launches(&self) -> bool {
         const SAMPLES: usize = 16;
         if let Some(value) = self.trace.meta.settings.get(Settings::LAUNCH_BLOCKING) {
-            return value == "1";
+            return Settings::blocks_launches(value);
         }
         let Some((_, lane)) = self.streams.iter().max_by_key(|(_, lane)| lane.len()) else { return false };
         let step = lane.len().div_ceil(SAMPLES);

@@ -10,6 +10,7 @@ mod graph;
 mod profile;
 mod program;
 mod recorded;
+mod settings;
 
 pub use crate::trace::Mode;
 pub use blocking::{Hold, Reason, Release};
@@ -18,6 +19,7 @@ pub use graph::{Edge, Graph, Operation, OperationIndex, Role, Rule};
 pub use profile::{HostCosts, Latencies, Profile, ProfileError, Rates};
 pub(crate) use program::index_type;
 pub use program::{
-    Call, CallIndex, Copy, EventIndex, GraphIndex, GraphNode, Kernel, Program, Resource, Settings, Stream, StreamIndex,
+    Call, CallIndex, Copy, EventIndex, GraphIndex, GraphNode, Kernel, Program, Resource, Stream, StreamIndex,
     ThreadIndex, TimedCall, Work, WorkIndex,
 };
+pub use settings::Settings;

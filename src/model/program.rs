@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::Settings;
 use crate::trace::{Bytes, DeviceId, Direction, Memory, Mode, Nanos, StreamKind};
 
 /// Declares a typed position in a table.
@@ -62,21 +63,6 @@ impl Program {
     pub fn device_count(&self) -> usize {
         self.streams.iter().map(|stream| stream.device.0 as usize + 1).max().unwrap_or(0)
     }
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Settings {
-    /// `CUDA_LAUNCH_BLOCKING`.
-    pub launch_blocking: bool,
-    /// `CUDA_DEVICE_MAX_CONNECTIONS`, where it replaces the profile's number of hardware queues.
-    pub hardware_queues: Option<u32>,
-}
-
-/// The environment variables, by which plans and traces keep their settings.
-impl Settings {
-    pub const LAUNCH_BLOCKING: &str = "CUDA_LAUNCH_BLOCKING";
-    pub const MAX_CONNECTIONS: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
-    pub const MODULE_LOADING: &str = "CUDA_MODULE_LOADING";
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

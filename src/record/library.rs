@@ -4,6 +4,8 @@
 #![allow(dead_code)]
 
 mod injection;
+#[path = "../model/settings.rs"]
+mod model;
 #[path = "../toolkit.rs"]
 mod toolkit;
 mod wire;

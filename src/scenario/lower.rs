@@ -35,11 +35,7 @@ impl Plan {
     }
 
     pub fn model_settings(&self) -> Settings {
-        let setting = |name| self.settings.get(name).and_then(|value: &String| value.trim().parse::<u32>().ok());
-        Settings {
-            launch_blocking: setting(Settings::LAUNCH_BLOCKING).is_some_and(|value| value != 0),
-            hardware_queues: setting(Settings::MAX_CONNECTIONS).map(|count| count.clamp(1, 32)),
-        }
+        Settings::of(&self.settings)
     }
 
     fn check_length(&self, program: &Program, profile: &Profile) -> Result<(), ScenarioError> {

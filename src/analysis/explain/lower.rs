@@ -11,16 +11,13 @@ use super::infer::{holds, mode_of};
 use super::part::{CallAt, HostCall, Operation, Order, Part, Room, Traits, Wait};
 use super::sharing::engine_shares;
 use crate::model::{
-    Call, CallIndex, Copy, EventIndex, GraphIndex, GraphNode, Kernel, Profile, Program, Rule, Schedule, StreamIndex,
-    TimedCall, Work, WorkIndex, simulate,
+    Call, CallIndex, Copy, EventIndex, GraphIndex, GraphNode, Kernel, Profile, Program, Rule, Schedule, Settings,
+    StreamIndex, TimedCall, Work, WorkIndex, simulate,
 };
 use crate::trace::{Action, Direction, Memory, Mode, Nanos, StreamKind};
 
 /// A free or an allocation that takes longer is setting up a context or a library, which a pool wouldn't spare.
 const LONGEST_ALLOCATION: Nanos = Nanos::millis(50);
-
-/// The most that `CUDA_DEVICE_MAX_CONNECTIONS` gives.
-const MOST_HARDWARE_QUEUES: u32 = 32;
 
 /// A rewrite of the program. The default changes nothing.
 #[derive(Debug, Clone, Default)]
@@ -89,7 +86,8 @@ pub fn lower(part: &Part, traits: &[Traits], fix: &Fix, mut places: Option<&mut 
     }
     lowering.program.streams = part.streams.iter().map(|stream| stream.model).collect();
     // Which streams shared a queue isn't recorded. Where it showed, `HostCall::behind` keeps the order.
-    let most_queues = if fix.removes_all(Cause::SharedHardwareQueue) { MOST_HARDWARE_QUEUES } else { u32::MAX };
+    let most_queues =
+        if fix.removes_all(Cause::SharedHardwareQueue) { Settings::MOST_HARDWARE_QUEUES } else { u32::MAX };
     lowering.program.settings.hardware_queues = Some(most_queues.min(part.streams.len() as u32));
     lowering.program.works.reserve(part.operations.len());
     part.operations.iter().for_each(|operation| lowering.add_work(operation));

@@ -35,8 +35,8 @@ pub fn share(trace: &Trace, part: &mut Part, traits: &[Traits]) {
         let demands: Vec<Demand> = by_start.iter().map(|&at| size.demand(trace, part.operation(at), traits)).collect();
         share_copy_engines(trace, part, traits, &by_start);
         share_multiprocessors(part, &by_start, &demands);
-        let queues = trace.meta.settings.get(Settings::MAX_CONNECTIONS).and_then(|count| count.parse().ok());
-        let shares_queues = streams > queues.unwrap_or(usual.hardware_queues as usize);
+        let queues = Settings::of(&trace.meta.settings).hardware_queues.unwrap_or(usual.hardware_queues);
+        let shares_queues = streams > queues as usize;
         find_holders(part, traits, &by_start, &demands, shares_queues);
     }
     measure_duplex(part, traits);

@@ -2,6 +2,7 @@
 
 use super::cupti::{Cupti, DRIVER_API, RUNTIME_API};
 use super::wire::{CALLBACK_IDS, Settings};
+use crate::model;
 
 /// Called by the recorder itself, to learn whether records still reach it.
 pub const HEARTBEAT: &str = "cuDriverGetVersion";
@@ -79,7 +80,8 @@ pub struct Calls(Vec<Call>);
 
 impl Calls {
     pub fn new(cupti: &Cupti, settings: &Settings) -> Self {
-        let launches_block = std::env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value == "1");
+        let launches_block =
+            std::env::var(model::Settings::LAUNCH_BLOCKING).is_ok_and(|value| model::Settings::blocks_launches(&value));
         Self(Self::ids().map(|(domain, id)| Call::new(cupti.call_name(domain, id), settings, launches_block)).collect())
     }
 

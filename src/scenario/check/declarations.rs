@@ -56,7 +56,10 @@ impl<'a> Checker<'a> {
             set(Settings::LAUNCH_BLOCKING, u8::from(self.values.parsed::<bool>(field, "true or false")?).to_string());
         }
         if let Some(field) = &settings.max_connections {
-            set(Settings::MAX_CONNECTIONS, self.values.whole(field, "max_connections", 1..=32)?.to_string());
+            set(
+                Settings::MAX_CONNECTIONS,
+                self.values.whole(field, "max_connections", 1..=Settings::MOST_HARDWARE_QUEUES)?.to_string(),
+            );
         }
         match settings.module_loading {
             Some(ModuleLoading::Lazy) => set(Settings::MODULE_LOADING, "LAZY".into()),
