@@ -144,6 +144,9 @@ pub struct Label {
 impl Label {
     /// The name of an unrecorded span that is known to be a graph's work. Stored traces hold it.
     pub const WHOLE_GRAPH: &str = "CUDA graph, traced whole";
+    /// A scenario's steps that start and join the thread named in their `thread` argument. Stored traces hold these.
+    pub const START_THREAD: &str = "start thread";
+    pub const JOIN_THREAD: &str = "join thread";
 
     pub fn new(name: NameId, kind: Kind, shape: Shape) -> Self {
         Self { name, kind, shape, certainty: Certainty::Exact }

@@ -139,3 +139,40 @@ fn a_scenarios_fix_predicts_the_scenario_that_is_written_well() {
         }
     }
 }
+
+/// A worker whose pageable upload holds it up, with these steps on the main thread after its start.
+fn with_worker(host: &str, then: &str) -> String {
+    format!(
+        r#"Scenario(name: "threads", streams: {{"a": NonBlocking, "b": NonBlocking}},
+        buffers: {{"input": {host}("16 MiB"), "work": Device("16 MiB")}},
+        steps: [
+            HostWork(time: "300 us"),
+            Thread(name: "worker", steps: [MemcpyAsync(from: "input", to: "work", stream: "a"), HostWork(time: "1 ms")]),
+            {then}
+        ])"#
+    )
+}
+
+#[test]
+fn a_prediction_follows_the_starts_and_joins_of_a_scenarios_threads() {
+    let (join, launch) = (r#"Join(thread: "worker")"#, r#"Launch(kernel: Spin(time: "2 ms"), stream: "b")"#);
+    for then in [
+        format!(r#"HostWork(time: "500 us"), {join}, {launch}, DeviceSynchronize"#),
+        format!(r#"HostWork(time: "1800 us"), {join}, {launch}, DeviceSynchronize"#),
+        format!(r#"HostWork(time: "9 ms"), {join}, {launch}, DeviceSynchronize"#),
+        format!(
+            r#"{join}, Thread(name: "worker", steps: [{launch}, DeviceSynchronize]), HostWork(time: "1 ms"), {join}"#
+        ),
+        format!(r#"{join}, HostWork(time: "1 ms")"#),
+        r#"HostWork(time: "1800 us")"#.to_owned(),
+    ] {
+        let [slow, fixed] = ["Pageable", "Pinned"].map(|host| run(&with_worker(host, &then)).1);
+        let explanation = Explanation::of(&slow);
+        assert_adds_up(&explanation);
+        assert_near(explanation.replayed, explanation.wall, 0.005);
+        let finding = explanation.findings.iter().find(|finding| finding.cause == Cause::PageableCopy).unwrap();
+        assert_near(explanation.wall - finding.saving.unwrap(), fixed.wall(), 0.01);
+        let is_on_path = explanation.critical_path.time_of(Cause::PageableCopy) > Nanos::ZERO;
+        assert_eq!(is_on_path, fixed.wall() < slow.wall(), "{then}");
+    }
+}

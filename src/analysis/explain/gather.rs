@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::habits::Load;
 use super::origin::layer_of;
 use super::part::{CallAt, HostCall, Operation, Order, Part, Room, Stream, Wait};
+use super::threads::joins;
 use crate::analysis::blocking::{Blocking, LONG_CALL, gallop};
 use crate::model::{self, StreamIndex};
 use crate::trace::{
@@ -54,6 +55,9 @@ pub fn gather(
     for thread in threads {
         add_calls(trace, blocking, actions, thread, &mut part, &mut unclaimed);
     }
+    let joins = joins(trace, &part);
+    part.host_end = joins.iter().map(|join| join.time.end.min(window.end)).fold(part.host_end, Nanos::max);
+    part.calls.extend(joins);
     if !part.calls.is_sorted_by_key(|call| call.time.start) {
         part.calls.sort_by_key(|call| call.time.start);
     }
@@ -74,7 +78,7 @@ pub fn gather(
     Some(part)
 }
 
-fn spans_in(trace: &Trace, track: TrackId, window: Interval) -> impl Iterator<Item = (SpanRef, Span)> {
+pub fn spans_in(trace: &Trace, track: TrackId, window: Interval) -> impl Iterator<Item = (SpanRef, Span)> {
     // A span of no length may lie at the very end.
     let window = Interval::new(window.start, window.end + Nanos(1));
     (0..).zip(trace.track(track).lanes()).flat_map(move |(lane, spans)| {

@@ -1,12 +1,12 @@
-//! Fills in from timings what a source leaves out: which threads take turns, what kind each stream is, and what each
-//! sync and stream wait was for. What the source does say is dropped where the timings contradict it.
+//! Fills in from timings what a source leaves out: what kind each stream is, and what each sync and stream wait was
+//! for. What the source does say is dropped where the timings contradict it.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::part::{CallAt, HostCall, LONGEST_LATENCY, Operation, Order, Part, Traits};
 use crate::analysis::blocking::{CLOCK_SLACK, Evidence, LONG_CALL, Why};
 use crate::model::{Profile, Reason, Release, StreamIndex};
-use crate::trace::{Action, DeviceId, Interval, Mode, Nanos, StreamKind, TrackId};
+use crate::trace::{Action, DeviceId, Interval, Mode, Nanos, StreamKind};
 
 /// A guess considers only the streams that were used last, so that it costs the same however many there are.
 const RECENT_STREAMS: usize = 16;
@@ -16,12 +16,12 @@ const REACH: usize = 2048;
 const USUAL_LEGACY_STREAM: u64 = 7;
 
 pub fn infer(part: &mut Part, traits: &[Traits]) {
-    chain_threads(part);
-    let mut has_work = vec![false; part.chains as usize];
+    let mut has_work = vec![part.knows_threads; part.chains as usize];
     part.calls.iter().for_each(|call| has_work[call.chain as usize] |= !call.operations.is_empty());
     let working = (0..).zip(&part.calls).filter(|(_, call)| has_work[call.chain as usize]);
     part.closing = working.max_by_key(|(_, call)| call.time.end).map_or(0, |(at, _)| at);
-    part.last_host_work = part.calls.iter().rposition(|call| call.action == Action::Other).unwrap_or(0) as u32;
+    let is_host_work = |call: &HostCall| call.action == Action::Other && !matches!(call.order, Order::Join(_));
+    part.last_host_work = part.calls.iter().rposition(is_host_work).unwrap_or(0) as u32;
     for device in 0..part.devices.len() {
         guess_stream_kinds(part, DeviceId(device as u32));
     }
@@ -49,44 +49,6 @@ pub fn holds(work: &Traits, mode: Mode) -> bool {
     match work.work.hold(mode) {
         Some((Release::Staged, _)) => work.bytes().0 > profile.staging_piece.0 * u64::from(profile.staging_buffers),
         hold => hold.is_some(),
-    }
-}
-
-/// A trace doesn't show one thread waking another. Threads that are hardly ever inside CUDA together are taken to be
-/// handing over, so that time saved on one is saved for the next.
-fn chain_threads(part: &mut Part) {
-    /// Beyond this many at once, threads are plainly concurrent.
-    const MOST_COMPARED: usize = 16;
-    let mut counts = HashMap::<TrackId, u32>::default();
-    let mut clashes = HashMap::<(TrackId, TrackId), u32>::default();
-    let mut inside: Vec<(TrackId, Nanos)> = Vec::new();
-    for call in &part.calls {
-        let Some(thread) = call.span.map(|span| span.track) else { continue };
-        *counts.entry(thread).or_default() += 1;
-        inside.retain(|&(other, end)| other != thread && end > call.time.start);
-        for &(other, _) in &inside {
-            *clashes.entry((thread.min(other), thread.max(other))).or_default() += 1;
-        }
-        if inside.len() < MOST_COMPARED {
-            inside.push((thread, call.time.end));
-        }
-    }
-    let mut rivals = HashMap::<TrackId, Vec<TrackId>>::default();
-    for ((a, b), _) in clashes.into_iter().filter(|((a, b), count)| count * 50 > counts[a].min(counts[b])) {
-        rivals.entry(a).or_default().push(b);
-        rivals.entry(b).or_default().push(a);
-    }
-    let mut threads: Vec<_> = counts.into_iter().collect();
-    threads.sort_by_key(|&(thread, count)| (std::cmp::Reverse(count), thread));
-    let mut chain_of = HashMap::<TrackId, u32>::default();
-    for (thread, _) in threads {
-        let rivals = rivals.get(&thread).into_iter().flatten();
-        let taken: HashSet<u32> = rivals.filter_map(|rival| chain_of.get(rival).copied()).collect();
-        chain_of.insert(thread, (0..).find(|chain| !taken.contains(chain)).unwrap_or(0));
-    }
-    part.chains = chain_of.values().max().map_or(1, |last| last + 1);
-    if part.chains > 1 {
-        part.calls.iter_mut().for_each(|call| call.chain = call.span.map_or(0, |span| chain_of[&span.track]));
     }
 }
 

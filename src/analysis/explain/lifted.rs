@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::findings::instances;
 use super::lower::{Fix, lower};
 use super::part::{Part, Traits};
-use super::{Cause, Step, gather, habits, infer, observe, sharing, steps};
+use super::{Cause, Step, gather, habits, infer, observe, sharing, steps, threads};
 use crate::analysis::blocking::Blocking;
 use crate::analysis::marks::{Marks, PROFILER_STEP, names_a_step};
 use crate::trace::{Action, Interval, Layer, Mode, Nanos, ProcessId, SpanRef, Trace};
@@ -42,6 +42,7 @@ impl Lifted {
         let places = loads.par_iter().flat_map(|owner| windows.par_iter().map(move |&window| (owner, window)));
         let parts = places.filter_map(|((process, loads), window)| {
             let mut part = gather::gather(trace, blocking, &actions, loads, *process, window)?;
+            threads::form_chains(trace, &mut part);
             infer::infer(&mut part, &traits);
             observe::observe(&mut part, &traits);
             sharing::share(trace, &mut part, &traits);

@@ -12,7 +12,7 @@ use super::part::{CallAt, HostCall, Operation, Order, Part, Room, Traits, Wait};
 use super::sharing::engine_shares;
 use crate::model::{
     Call, CallIndex, Copy, EventIndex, GraphIndex, GraphNode, Kernel, Profile, Program, Rule, Schedule, Settings,
-    StreamIndex, TimedCall, Work, WorkIndex, simulate,
+    StreamIndex, ThreadIndex, TimedCall, Work, WorkIndex, simulate,
 };
 use crate::trace::{Action, Direction, Memory, Mode, Nanos, StreamKind};
 
@@ -95,15 +95,25 @@ pub fn lower(part: &Part, traits: &[Traits], fix: &Fix, mut places: Option<&mut 
     let mut chains =
         vec![Chain { calls: Vec::new(), resumed: part.window.start, owed: Nanos::ZERO }; part.chains as usize];
     chains[0].calls.reserve(part.calls.len() + 1);
+    for call in &part.calls {
+        if let Order::Spawn(first) = call.order {
+            chains[part.call(first).chain as usize].resumed = call.issue;
+        }
+    }
     for (at, call) in (0..).zip(&part.calls) {
         let place = lowering.add_call(at, &mut chains[call.chain as usize]);
         if let Some(places) = &mut places {
             places.push(place);
         }
     }
-    let closing = &mut chains[part.call(part.closing).chain as usize];
-    let host = closing.spend(part.host_end);
-    closing.calls.push(TimedCall { call: Call::Host, host });
+    // A thread that something waits for ends only when its last call has returned.
+    let mut ends = vec![part.window.start; chains.len()];
+    part.calls.iter().for_each(|call| ends[call.chain as usize] = call.time.end);
+    ends[part.call(part.closing).chain as usize] = part.host_end;
+    for (chain, end) in chains.iter_mut().zip(ends) {
+        let host = chain.spend(end);
+        chain.calls.push(TimedCall { call: Call::Host, host });
+    }
     let Lowering { mut program, leads, .. } = lowering;
     for mut chain in chains {
         let first = program.calls.len() as u32;
@@ -134,10 +144,12 @@ impl Lowered {
         simulate(&self.program, &profile)
     }
 
-    /// When the replay's last work ends, on the trace's clock. A thread that gives the GPU none keeps nothing waiting.
+    /// When the replay ends, on the trace's clock. A thread that isn't known to be waited for counts only if it closes.
     pub fn end(&self, part: &Part, schedule: &Schedule) -> Nanos {
-        let closing = &self.program.threads[part.call(part.closing).chain as usize];
-        let host_end = schedule.calls[closing.end as usize - 1].end;
+        let closing = part.call(part.closing).chain;
+        let awaited = (0..).zip(&self.program.threads).filter(|&(chain, _)| part.knows_threads || chain == closing);
+        let host_end =
+            awaited.map(|(_, calls)| schedule.calls[calls.end as usize - 1].end).fold(Nanos::ZERO, Nanos::max);
         part.window.start + schedule.operations.iter().map(|time| time.end).fold(host_end, Nanos::max)
     }
 }
@@ -294,6 +306,8 @@ impl Lowering<'_> {
             Order::SyncDevice(device) => chain.push(Call::DeviceSynchronize { device }),
             // Not `Call::Free`, which would lock out other threads: the calls that really were keep that time.
             Order::Free(device) => chain.push(Call::DeviceSynchronize { device }),
+            Order::Spawn(first) => chain.push(Call::Spawn { thread: ThreadIndex(self.part.call(first).chain) }),
+            Order::Join(last) => chain.push(Call::Join { thread: ThreadIndex(self.part.call(last).chain) }),
         }
         chain.calls[first].host = host;
         let Change { before, after, is_gone, .. } = change;

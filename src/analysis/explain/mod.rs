@@ -1,9 +1,9 @@
 //! Why each call blocked and each gap happened, and what a fix would save.
 //!
-//! A trace is *lifted* in stages, a part at a time: `gather` joins calls with their work, `infer` fills in what the
-//! source left out, `observe` has the model's graph say what each waited for, `sharing` accounts for the waits that no
-//! rule does, and `habits` names what could be fixed. `lower` writes a part as a program, with or without fixes, for
-//! the engine to replay. The other files read the result.
+//! A trace is *lifted* in stages, a part at a time: `gather` joins calls with their work, `threads` chains them, `infer`
+//! fills in what the source left out, `observe` has the model's graph say what each waited for, `sharing` accounts for
+//! the waits that no rule does, and `habits` names what could be fixed. `lower` writes a part as a program, with or
+//! without fixes, for the engine to replay. The other files read the result.
 
 mod advice;
 mod breakdown;
@@ -21,6 +21,7 @@ mod path;
 mod predict;
 mod sharing;
 mod steps;
+mod threads;
 mod verdict;
 mod why;
 

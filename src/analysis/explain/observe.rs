@@ -42,11 +42,14 @@ pub fn observe(part: &mut Part, traits: &[Traits]) {
             }
             (Order::Record(_) | Order::WaitEvent(..), _) if call.found_queue_full() => time.start,
             (Order::Nothing, _) if !call.is_sync() => time.end,
-            (Order::Record(_) | Order::WaitEvent(..), _) => time.end,
+            (Order::Record(_) | Order::WaitEvent(..) | Order::Spawn(_), _) => time.end,
             _ => time.start,
         };
         let released_by = call.released_by.filter(|&last| part.operation(last).time.end > issue);
-        let resume = released_by.map_or(issue, |last| part.operation(last).time.end);
+        let resume = match call.order {
+            Order::Join(last) => part.call(last).time.end.max(issue),
+            _ => released_by.map_or(issue, |last| part.operation(last).time.end),
+        };
         let call = &mut part.calls[at];
         (call.issue, call.released_by) = (issue, released_by);
         call.resume = if call.found_queue_full() { time.end } else { resume };

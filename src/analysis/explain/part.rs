@@ -36,6 +36,8 @@ pub struct Part {
     pub operations: Vec<Operation>,
     /// Threads that take turns, as PyTorch's forward and backward threads do, form one chain.
     pub chains: u32,
+    /// The source says where threads start and are joined. Then each is a chain, and the run waits for all of them.
+    pub knows_threads: bool,
     /// The last call on a chain that gives the GPU work. What the host does after that follows it.
     pub closing: CallAt,
     /// Only scenarios say when the host works.
@@ -80,6 +82,10 @@ pub enum Order {
     SyncStream(StreamIndex),
     SyncDevice(DeviceId),
     Free(DeviceId),
+    /// The `CallAt` is the first call of the thread that starts.
+    Spawn(CallAt),
+    /// The `CallAt` is the last call of the thread that is joined.
+    Join(CallAt),
 }
 
 #[derive(Debug, Clone)]

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::Cause;
 use super::infer::mode_of;
 use super::origin::{Origin, Sites, file_and_line, layer_of, merge};
-use super::part::{CallAt, HostCall, LONGEST_WAKE, Operation, OperationAt, Part, Traits, Wait};
+use super::part::{CallAt, HostCall, LONGEST_WAKE, Operation, OperationAt, Order, Part, Traits, Wait};
 use crate::analysis::marks::names_a_step;
 use crate::analysis::summary::without_serial;
 use crate::model::Rule;
@@ -137,6 +137,12 @@ impl Walk<'_> {
             self.back_to(self.part.operation(last).time.end, call.span, track, own);
             return Some(Position::Operation(last));
         }
+        if let Order::Join(last) = call.order
+            && call.resume > call.issue
+        {
+            self.back_to(call.resume, call.span, track, own);
+            return Some(Position::Call(last));
+        }
         self.back_to(call.time.start + call.loading, call.span, track, own);
         self.back_to(call.time.start, call.span, track, Cause::ModuleLoad);
         let previous = self.part.calls[..at as usize].iter().rposition(|earlier| earlier.chain == call.chain);
@@ -157,6 +163,8 @@ impl Part {
         let call = self.call(at);
         let earliest = match idle_since {
             _ if self.chains == 1 => return None,
+            Some(_) if self.knows_threads => return None,
+            None if self.knows_threads => return self.calls.iter().position(|other| other.order == Order::Spawn(at)),
             Some(since) => call.time.start - LONGEST_WAKE.min((call.time.start - since) / 4),
             None => call.time.start - LONGEST_WAKE,
         };
@@ -257,7 +265,13 @@ impl CriticalPath {
             copying += if label.kind == Kind::Copy { time } else { Nanos::ZERO };
             let is_host = matches!(
                 label.kind,
-                Kind::Call | Kind::HostWork | Kind::Operator | Kind::PythonFrame | Kind::Range | Kind::Overhead
+                Kind::Call
+                    | Kind::HostWork
+                    | Kind::Operator
+                    | Kind::PythonFrame
+                    | Kind::Range
+                    | Kind::Sync
+                    | Kind::Overhead
             );
             if is_host { &mut on_host } else { &mut on_gpu }.push(Origin { place, line: None, count, time });
         }

@@ -152,7 +152,8 @@ lifted.traits.iter().any(|work| work.is_whole_graph),
         trace.labels.iter().any(|(_, label)| label.certainty == Certainty::Bound && label.kind == Kind::Kernel);
     note(is_bound, "Some kernels are timed between events, so their time may include waiting.".to_owned());
     let has_rivals = |part: &Part| {
-        part.operations.iter().any(|work| part.call(work.call).chain != part.call(part.operations[0].call).chain)
+        !part.knows_threads
+            && part.operations.iter().any(|work| part.call(work.call).chain != part.call(part.operations[0].call).chain)
     };
     note(
         parts.iter().any(has_rivals),

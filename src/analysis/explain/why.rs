@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::part::{CallAt, HostCall, Operation, OperationAt, Part, Traits, Wait};
+use super::part::{CallAt, HostCall, Operation, OperationAt, Order, Part, Traits, Wait};
 use super::path::{Position, walk};
 use super::{Cause, Explanation, advice, origin::Sites};
 use crate::analysis::blocking::{Evidence, LONG_CALL, Why};
@@ -38,10 +38,13 @@ impl Explanation {
         index.get(&span).map(|&(part, position)| (&self.lifted.parts[part as usize], position))
     }
 
-    /// What the span last waited for: an operation, or an operation's own launch.
+    /// What the span last waited for: an operation, an operation's own launch, or a joined thread's last call.
     pub fn cause_of(&self, span: SpanRef) -> Option<SpanRef> {
         match self.locate(span)? {
-            (part, Position::Call(at)) => part.call(at).released_by.map(|last| part.operation(last).span),
+            (part, Position::Call(at)) => match part.call(at) {
+                HostCall { order: Order::Join(last), issue, resume, .. } if resume > issue => part.call(*last).span,
+                call => call.released_by.map(|last| part.operation(last).span),
+            },
             (part, Position::Operation(at)) => {
                 let operation = part.operation(at);
                 operation.wait.on().map(|other| part.operation(other).span).or(part.call(operation.call).span)
@@ -171,6 +174,9 @@ impl Explanation {
         let (own, time) = (name(trace, span), call.time.duration());
         let Some(blocked) = self.blocked_call(trace, span) else {
             let rest = match (part.operations_of(call).first(), call.action) {
+                _ if matches!(call.order, Order::Join(_)) => {
+                    return vec![format!("It waited {} for the thread to end.", call.resume - call.issue)];
+                }
                 _ if trace.label(&trace.span(span)).kind != Kind::Call => {
                     return vec![format!("The host spent {time} on this, outside any CUDA call.")];
                 }
