@@ -107,16 +107,16 @@ struct Read {
     result: ReadResult,
 }
 
-/// Serialised one at a time, from a table of 32 bytes a step.
+/// Serialised one at a time, from a table of 40 bytes a step.
 struct Steps<'a> {
     trace: &'a Trace,
     run: &'a Run,
 }
 
-/// The spans of one step. `gpu` means something only when `certainty` is set.
+/// The spans of one step. `host` means something only with `on_host`, and `gpu` only when `certainty` is set.
 #[derive(Clone, Copy, Default)]
 struct StepSpans {
-    host: Nanos,
+    host: Interval,
     gpu: Interval,
     certainty: Option<Certainty>,
     on_host: bool,
@@ -127,6 +127,7 @@ struct StepSpans {
 struct Step<'a> {
     line: u32,
     name: Option<&'a str>,
+    host_start_ns: Option<Nanos>,
     host_ns: Nanos,
     #[serde(skip_serializing_if = "Option::is_none")]
     gpu_start_ns: Option<Nanos>,
@@ -144,8 +145,8 @@ impl Steps<'_> {
                 let Some(step) = span.correlation.and_then(|id| steps.get_mut(id.get() as usize - 1)) else { continue };
                 let label = self.trace.label(&span);
                 match (track.key.place, label.kind) {
-                    (Place::Thread(_), Kind::Call | Kind::HostWork) => {
-                        (step.host, step.label, step.on_host) = (span.time.duration(), span.label, true);
+                    (Place::Thread(_), Kind::Call | Kind::HostWork | Kind::Sync) => {
+                        (step.host, step.label, step.on_host) = (span.time, span.label, true);
                     }
                     (Place::Stream(_), Kind::Kernel | Kind::Copy | Kind::Memset | Kind::HostFunction) => {
                         step.gpu = step.certainty.map_or(span.time, |_| step.gpu.hull(span.time));
@@ -167,7 +168,8 @@ impl Serialize for Steps<'_> {
         serializer.collect_seq(self.spans().iter().zip(&self.run.step_lines).map(|(step, &line)| Step {
             line,
             name: step.on_host.then(|| labels.name(labels.get(step.label).name)),
-            host_ns: step.host,
+            host_start_ns: step.on_host.then_some(step.host.start),
+            host_ns: step.host.duration(),
             gpu_start_ns: step.certainty.map(|_| step.gpu.start),
             gpu_end_ns: step.certainty.map(|_| step.gpu.end),
             gpu_bound: step.certainty.map(|certainty| certainty == Certainty::Bound),

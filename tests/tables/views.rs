@@ -94,11 +94,11 @@ fn a_measured_run_shows_its_bounds_checks_and_doubts() {
 
     let json: serde_json::Value = serde_json::from_str(&text(|out| report::json::write(&trace, out))).unwrap();
     let second = serde_json::json!({
-        "line": 5, "name": "cudaLaunchKernel", "host_ns": 4000,
+        "line": 5, "name": "cudaLaunchKernel", "host_start_ns": 4000, "host_ns": 4000,
         "gpu_start_ns": 100_000, "gpu_end_ns": 630_000, "gpu_bound": true,
     });
     assert_eq!(json["steps"][1], second);
-    assert_eq!(json["steps"][3], serde_json::json!({"line": 7, "name": null, "host_ns": 0}));
+    assert_eq!(json["steps"][3], serde_json::json!({"line": 7, "name": null, "host_start_ns": null, "host_ns": 0}));
 }
 
 #[test]
