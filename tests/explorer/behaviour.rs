@@ -2,7 +2,7 @@
 
 use crossterm::event::MouseEventKind;
 use cuwhy::analysis::explain::Explanation;
-use cuwhy::trace::{Interval, Kept, Kind, Nanos};
+use cuwhy::trace::{Interval, Kept, Kind, Nanos, Place, ThreadId};
 use cuwhy::tui::Document;
 
 use crate::fixtures::{HOST, Sketch, plain, ranks, stream, training_step};
@@ -243,4 +243,18 @@ fn two_timelines_align_at_a_pair() {
     let mut screen = Screen::new(|app| app.show(first, Some(second)));
     screen.resize(120, 40).press("1").click("DtoH").shows("starts 1.00 ms earlier");
     screen.press("A").shows("at the same time").press("A").shows("1.00 ms earlier").press("X").shows("1.00 ms later");
+}
+
+#[test]
+fn among_many_threads_it_opens_on_the_main_one_the_busiest_and_the_gpu() {
+    let mut sketch = Sketch::new("threads");
+    sketch.builder.meta.processes[0].pid = Some(1);
+    for (id, thread) in (1..).zip((1..=30).chain([25, 25])) {
+        let at = 10 * i64::from(id);
+        sketch.add(Place::Thread(ThreadId(thread)), plain("cudaLaunchKernel", Kind::Call), id, at, at + 5);
+        sketch.add(stream(7), plain("k", Kind::Kernel), id, at + 6, at + 9);
+    }
+    let mut screen = Screen::of(sketch.finish());
+    screen.shows("main").shows("thread 25").shows("stream 7").lacks("thread 30");
+    screen.press("j PgDn PgDn PgDn").shows("thread 30");
 }

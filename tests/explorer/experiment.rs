@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
+use crossterm::event::MouseEventKind;
 use cuwhy::scenario::gallery::ENTRIES;
 use cuwhy::trace::{Kind, Observer, Trace};
 use cuwhy::tui::{Background, Effect, Theme};
@@ -151,4 +152,15 @@ fn a_slow_load_shows_progress_and_is_cancelled() {
     wait_for(&mut screen, &wakes, "reading 25%");
     screen.press("Esc").shows("Pick a scenario");
     has_stopped.recv_timeout(Duration::from_secs(30)).unwrap();
+}
+
+#[test]
+fn a_rerun_keeps_the_rows_that_were_scrolled_to() {
+    let mut screen = Screen::new(|app| app.open(simulated("many-streams")));
+    screen.resize(80, 14);
+    let names = |screen: &Screen| screen.lines()[3..8].iter().map(|line| line.chars().take(19).collect()).collect();
+    let opening: Vec<String> = names(&screen);
+    let scrolled = names(screen.mouse(MouseEventKind::ScrollDown, (5, 4)).mouse(MouseEventKind::ScrollDown, (5, 4)));
+    assert_ne!(scrolled, opening);
+    assert_eq!(names(screen.press("r")), scrolled);
 }

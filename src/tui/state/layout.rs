@@ -1,6 +1,7 @@
 //! Where everything goes. Drawing and the mouse read the same regions.
 
 use ratatui::layout::Rect;
+use unicode_width::UnicodeWidthStr;
 
 use super::View;
 use super::lists::PanelSize;
@@ -34,7 +35,7 @@ impl View {
     pub fn lay_out(&mut self, body: Rect) {
         let lines = self.panes.iter().flat_map(|pane| &pane.document.groups);
         let widest = lines
-            .flat_map(|group| group.rows.iter().take(200).map(|row| group.title.len() + row.title.len() + 6))
+            .flat_map(|group| group.rows.iter().take(200).map(|row| group.title.width() + row.title.width() + 6))
             .max()
             .unwrap_or(0);
         let gutter = (widest.clamp(20, 34) as u16).min(body.width / 8 + 10).min(body.width / 3);
@@ -62,7 +63,7 @@ impl View {
         let share = usize::from(((free - least_panel) / self.panes.len() as u16).saturating_sub(captions));
         let room = share.saturating_sub(usize::from(measures.height));
         for pane in self.panes.iter_mut().filter(|pane| pane.compacted_for != Some(share)) {
-            (pane.compacted_for, pane.outline.room) = (Some(share), room);
+            pane.compacted_for = Some(share);
             pane.outline.compact(&pane.document, pane.filter.get(), share);
         }
         let is_roomy = self.panes.iter().all(|pane| 2 * pane.outline.lines.len() <= room);

@@ -2,6 +2,7 @@
 
 use crossterm::event::{KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use ratatui::layout::Position;
+use unicode_width::UnicodeWidthStr;
 
 use super::outline::Outline;
 use super::{Camera, Focus, View};
@@ -92,7 +93,7 @@ impl View {
         self.pane_mut().outline.current = line;
         if at.x < self.regions.gutter {
             let clicked = &self.pane().outline.lines[line];
-            return match usize::from(at.x) <= clicked.heading.len().min(usize::from(self.regions.gutter) / 2) {
+            return match usize::from(at.x) <= clicked.heading.width().min(usize::from(self.regions.gutter) / 2) {
                 true => self.pane_mut().edit_outline(Outline::toggle_group_fold),
                 false if clicked.folds() => self.pane_mut().edit_outline(Outline::toggle_nearest_fold),
                 false => self.point_at(self.anchor(), 1),

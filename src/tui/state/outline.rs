@@ -2,10 +2,11 @@
 //!
 //! Lines are known by what they show rather than by position, so that all of this outlives a rerun.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::timeline::{Group, LaneRef, Matches, Owner, Row};
-use crate::trace::{Layer, Place, ProcessId, TrackKey};
+use crate::trace::{Layer, Place, ProcessId, ThreadId, TrackKey};
 use crate::tui::document::Document;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,6 +84,8 @@ pub struct Outline {
     pub room: usize,
     scroll: usize,
     compaction: Compaction,
+    /// Threads that stand below their GPUs, for want of room above.
+    lowered: BTreeSet<Node>,
     folds: BTreeMap<Node, bool>,
     pins: BTreeSet<Identity>,
 }
@@ -91,20 +94,22 @@ impl Outline {
     /// Folds by default what doesn't fit in `room` lines.
     pub fn compact(&mut self, document: &Document, filter: Option<&Matches>, room: usize) {
         use Compaction::*;
+        self.lowered.clear();
         for level in [Nothing, PythonAndNotes, ThreadsWithoutCalls, AllNesting, LaterProcesses] {
             self.compaction = level;
             if self.build(document, filter).len() <= room {
-                break;
+                return self.rebuild(document, filter);
             }
         }
+        let processes = document.groups.chunk_by(|a, b| a.process == b.process);
+        self.lowered = processes.flat_map(|groups| crowded_out(document, groups, room)).collect();
         self.rebuild(document, filter);
-        // At first the current line is the GPU's first, and what follows it matters as much as what is above.
-        self.scroll = self.scroll.max(self.current.saturating_sub(self.room / 2));
-        self.scroll_to_current();
     }
 
+    /// The current line stays in sight if it was. Otherwise the user has scrolled away, and a live run mustn't undo that.
     pub fn rebuild(&mut self, document: &Document, filter: Option<&Matches>) {
         let was = self.lines.get(self.current).cloned();
+        let was_in_sight = self.shown().contains(&self.current);
         self.lines = self.build(document, filter);
         self.lines.sort_by_key(|line| !line.is_pinned);
         let find = |is_it: &dyn Fn(&Line) -> bool| self.lines.iter().position(is_it);
@@ -118,7 +123,7 @@ impl Outline {
                 .or_else(|| find(&process))
         });
         self.current = same.or_else(|| find(&is_on_gpu)).unwrap_or(0);
-        self.scroll_to_current();
+        if was_in_sight { self.scroll_to_current() } else { self.scroll_by(0) }
     }
 
     fn is_folded(&self, node: Node, by_default: Compaction) -> bool {
@@ -127,15 +132,17 @@ impl Outline {
 
     fn build(&self, document: &Document, filter: Option<&Matches>) -> Vec<Line> {
         let processes: Vec<&[Group]> = document.groups.chunk_by(|a, b| a.process == b.process).collect();
-        let has_work = |group: &Group| group.rows.iter().any(|row| row.layer == Layer::Work);
         let first_with_work = processes.iter().position(|groups| groups.iter().any(has_work)).unwrap_or(0);
         let mut lines = Vec::new();
         for (position, groups) in processes.iter().enumerate() {
             let (process, mut inner) = (groups[0].process, Vec::new());
             // Threads that never call CUDA would only push the GPU off the screen.
-            let (working, others): (Vec<&Group>, _) =
-                groups.iter().partition(|group| has_work(group) || matches!(group.owner, Owner::Device(_)));
-            working.into_iter().chain(others).for_each(|group| self.add_group(document, group, filter, &mut inner));
+            let mut groups: Vec<&Group> = groups.iter().collect();
+            groups.sort_by_key(|group| {
+                let is_idle_thread = matches!(group.owner, Owner::Thread(_)) && !has_work(group);
+                (is_idle_thread, self.lowered.contains(&Node::Group(process, group.owner)))
+            });
+            groups.into_iter().for_each(|group| self.add_group(document, group, filter, &mut inner));
             let node = Node::Process(process);
             let mut overlap = self.line(Identity::Overlap(process), node, "", "overlap", Content::Overlap(process));
             if processes.len() == 1 {
@@ -310,4 +317,30 @@ impl Outline {
             self.pins.insert(line.identity);
         }
     }
+}
+
+fn has_work(group: &Group) -> bool {
+    group.rows.iter().any(|row| row.layer == Layer::Work)
+}
+
+/// The threads of one process that don't fit above its GPUs. The main thread stays, and then those with the most calls.
+fn crowded_out(document: &Document, groups: &[Group], room: usize) -> Vec<Node> {
+    const COUNTERS: usize = 2;
+    let folded_lines = |group: &Group| group.rows.iter().filter(|row| row.lane.lane == 0).count();
+    let (mut threads, devices): (Vec<&Group>, Vec<&Group>) =
+        groups.iter().filter(|group| has_work(group)).partition(|group| matches!(group.owner, Owner::Thread(_)));
+    let main = Owner::Thread(ThreadId(document.trace.meta.process(groups[0].process).pid.unwrap_or(0)));
+    threads.sort_by_cached_key(|thread| {
+        let calls = thread.rows.iter().filter(|row| row.layer == Layer::Work);
+        (thread.owner != main, Reverse(calls.map(|row| row.lane.get(&document.trace).len()).sum::<usize>()))
+    });
+    let for_devices: usize = devices.into_iter().map(|device| folded_lines(device) + COUNTERS).sum();
+    // One line is the overlap row's.
+    let for_threads = room.saturating_sub(for_devices + 1).max(room / 2);
+    let mut taken = 0;
+    let fitting = threads.iter().take_while(|thread| {
+        taken += folded_lines(thread);
+        taken <= for_threads
+    });
+    threads.iter().skip(fitting.count().max(1)).map(|thread| Node::Group(thread.process, thread.owner)).collect()
 }

@@ -101,6 +101,7 @@ impl Pane {
     pub(super) fn edit_outline(&mut self, edit: impl FnOnce(&mut Outline)) {
         edit(&mut self.outline);
         self.outline.rebuild(&self.document, self.filter.get());
+        self.outline.scroll_to_current();
     }
 
     /// Makes the span's line the current one, unfolding what hides it.

@@ -53,7 +53,7 @@ impl View {
             let filter = self.filter.as_ref().map(|filter| filter.text.clone());
             if pane.filtered_by != filter && (filter.is_none() || pane.filter.get().is_some()) {
                 (pane.filtered_by, pane.compacted_for) = (filter, None);
-                pane.edit_outline(|_| ());
+                pane.outline.rebuild(&pane.document, pane.filter.get());
             }
         }
     }
