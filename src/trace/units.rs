@@ -142,6 +142,14 @@ impl Interval {
         (common.start < common.end).then_some(common)
     }
 
+    /// The parts of it inside sorted stretches that are apart.
+    pub fn clipped(self, stretches: &[Self]) -> impl Iterator<Item = Self> {
+        let reaching = stretches[stretches.partition_point(|stretch| stretch.end <= self.start)..].iter();
+        reaching
+            .take_while(move |stretch| stretch.start < self.end)
+            .filter_map(move |stretch| stretch.intersection(self))
+    }
+
     pub fn hull(self, other: Self) -> Self {
         Self::new(self.start.min(other.start), self.end.max(other.end))
     }

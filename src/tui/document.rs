@@ -130,7 +130,13 @@ impl Document {
         self.lanes.iter().copied().filter(|lane| keep(self.trace.track(lane.track).key)).collect()
     }
 
-    /// Whether a selection of ranges left this time out, so that it must not read as idle.
+    /// The parts of `time` that the trace covers. Before it, after it and in what a selection left out, nothing is idle.
+    pub(super) fn covered(&self, time: Interval) -> impl Iterator<Item = Interval> {
+        let whole = std::slice::from_ref(&self.extent);
+        time.clipped(self.trace.meta.kept.as_ref().map_or(whole, |kept| &kept.intervals))
+    }
+
+    /// Whether this time lies between two stretches that a selection kept.
     pub(super) fn is_left_out(&self, time: Interval) -> bool {
         self.trace.meta.kept.as_ref().is_some_and(|kept| {
             let next = kept.intervals.partition_point(|interval| interval.end <= time.start);

@@ -210,6 +210,7 @@ fn time_that_a_range_left_out_does_not_read_as_idle() {
     let mut screen = Screen::of(sketch.finish());
     assert!(screen.line_with("stream 1").contains("╱╱╱╱╱"));
     screen.drag((21, 3), (78, 3)).shows("GPU only  100%");
+    screen.drag((50, 3), (50, 3)).lacks("A gap");
 }
 
 #[test]
@@ -257,4 +258,14 @@ fn among_many_threads_it_opens_on_the_main_one_the_busiest_and_the_gpu() {
     let mut screen = Screen::of(sketch.finish());
     screen.shows("main").shows("thread 25").shows("stream 7").lacks("thread 30");
     screen.press("j PgDn PgDn PgDn").shows("thread 30");
+}
+
+#[test]
+fn time_after_the_shorter_of_two_traces_does_not_read_as_idle() {
+    let [first, second] = [9000, 500].map(|micros| Document::new(training_step(micros)));
+    let mut screen = Screen::new(|app| app.show(first, Some(second)));
+    let row = screen.resize(120, 50).press("1").lines().iter().rposition(|line| line.contains("  overlap ▀")).unwrap();
+    assert!(screen.lines()[row].chars().count() < 50, "{}", screen.text());
+    screen.drag((25, row as u16), (119, row as u16)).shows("Area of");
+    assert!(screen.line_with("neither  ").contains("µs"), "{}", screen.text());
 }

@@ -2,7 +2,6 @@
 
 use serde::Serialize;
 
-use super::lifted::clip;
 use super::part::{Operation, Part, Traits};
 use super::{Lifted, Step};
 use crate::analysis::blocking::LONG_CALL;
@@ -195,7 +194,7 @@ impl Sweep<'_> {
             return;
         }
         self.now = time.end;
-        self.rank.whole.add(state, clip(time, self.counted).map(Interval::duration).sum());
+        self.rank.whole.add(state, time.clipped(self.counted).map(Interval::duration).sum());
         while let Some(step) = self.steps.get(self.step) {
             if let Some(inside) = step.time.intersection(time) {
                 self.rank.steps[self.step].add(state, inside.duration());

@@ -165,12 +165,3 @@ fn join_steps(trace: &Trace, actions: &[Action], kept: &[Interval]) -> Vec<Inter
     }
     windows
 }
-
-/// The parts of `time` inside sorted stretches that are apart.
-pub fn clip(time: Interval, stretches: &[Interval]) -> impl Iterator<Item = Interval> {
-    let reaching = &stretches[stretches.partition_point(|stretch| stretch.end <= time.start)..];
-    reaching
-        .iter()
-        .take_while(move |stretch| stretch.start < time.end)
-        .filter_map(move |stretch| stretch.intersection(time))
-}

@@ -68,8 +68,7 @@ impl Explanation {
         let lifted = Lifted::of(trace);
         let windows = lifted.last_parts().into_iter().zip(&lifted.windows);
         let segments = windows.flat_map(|(part, &window)| path::through_window(part, &lifted.traits, window));
-        let kept =
-            |segment: Segment| lifted::clip(segment.time, &lifted.kept).map(move |time| Segment { time, ..segment });
+        let kept = |segment: Segment| segment.time.clipped(&lifted.kept).map(move |time| Segment { time, ..segment });
         let segments: Vec<_> = segments.flat_map(kept).collect();
         let totals = |window| CriticalPath::totals(trace, &segments, window);
         let judge = || {

@@ -86,24 +86,30 @@ impl Overlap {
         (glyphs[usize::from(theme.is_ascii)], style)
     }
 
+    /// Unproven time counts only as that, so no instant is in two states.
+    fn time_in(self, split: &Split) -> Nanos {
+        match self {
+            Self::Both => split.both(),
+            Self::HostOnly => split.time(Host::Working, Gpu::Idle),
+            Self::GpuOnly => split.gpu(Gpu::Working) - split.both(),
+            Self::Neither => split.neither(),
+            Self::Unproven => split.gpu(Gpu::Unproven),
+        }
+    }
+
     /// The state that takes most of a column.
     fn of(split: &Split) -> Option<Self> {
-        let unproven = split.gpu(Gpu::Unproven);
-        let (host_only, gpu_only) = (split.time(Host::Working, Gpu::Idle), split.gpu(Gpu::Working) - split.both());
-        let times = [split.both(), host_only, gpu_only, split.neither(), unproven];
         Self::ALL
             .into_iter()
-            .zip(times)
-            .filter(|&(_, time)| time > Nanos::ZERO)
-            .max_by_key(|&(_, time)| time)
-            .map(|(state, _)| state)
+            .filter(|state| state.time_in(split) > Nanos::ZERO)
+            .max_by_key(|state| state.time_in(split))
     }
 }
 
 pub fn draw_overlap(canvas: &mut Canvas, area: Rect, document: &Document, process: ProcessId, viewport: &Viewport) {
     let splits = document.splits_in(process, viewport);
     let state = |(column, split): (usize, &Split)| {
-        Overlap::of(split).filter(|_| !document.is_left_out(viewport.time_of(column)))
+        Overlap::of(split).filter(|_| document.covered(viewport.time_of(column)).next().is_some())
     };
     let states: Vec<Option<Overlap>> = splits.iter().enumerate().map(state).collect();
     let mut column = 0;
@@ -115,9 +121,7 @@ pub fn draw_overlap(canvas: &mut Canvas, area: Rect, document: &Document, proces
         columns.clone().for_each(|column| canvas.glyph(area.x + column as u16, area.y, glyph, style));
         // A name would claim the whole stretch for a state that may only be the commonest in it.
         let total: Split = splits[columns.clone()].iter().copied().sum();
-        let own = [total.both(), total.host_only(), total.gpu_only(), total.neither(), total.gpu(Gpu::Unproven)]
-            [state as usize];
-        let share = own.share_of(total.wall());
+        let share = state.time_in(&total).share_of(total.wall());
         let name = match state {
             Overlap::Neither if total.host(Host::Uncovered) * 2 > total.wall() => document.uncovered_name,
             _ => state.name(),

@@ -41,7 +41,10 @@ fn gap_at(pane: &Pane, cursor: Nanos) -> Option<(Interval, SpanRef)> {
     let lane = at.get(&document.trace);
     let next = lane.starts().partition_point(|&start| start <= cursor + pane.origin);
     let start = next.checked_sub(1).map_or(document.extent.start, |last| lane.time(last).end);
-    Some((Interval::new(start, *lane.starts().get(next)?), at.span(next))).filter(|_| start <= cursor + pane.origin)
+    let gap = Interval::new(start, *lane.starts().get(next)?);
+    // What a selection left out is no part of a gap.
+    let known = document.covered(gap).last().filter(|known| known.contains(cursor + pane.origin))?;
+    Some((known, at.span(next)))
 }
 
 pub fn title(canvas: &Canvas, document: &Document, span: SpanRef) -> Line<'static> {
@@ -146,11 +149,7 @@ fn about_area(canvas: &Canvas, prose: &mut Prose, pane: &Pane, area: Interval) {
     prose.lines.push(
         vec![canvas.span(format!("Area of {}", area.duration()), Role::Strong), canvas.span(facts, Role::Faint)].into(),
     );
-    let parts = match &document.trace.meta.kept {
-        Some(kept) => kept.intervals.iter().filter_map(|part| part.intersection(time)).collect(),
-        None => vec![time],
-    };
-    let edges: Vec<Nanos> = parts.iter().flat_map(|part| [part.start, part.end]).collect();
+    let edges: Vec<Nanos> = document.covered(time).flat_map(|part| [part.start, part.end]).collect();
     let processes = document.processes();
     for &process in &processes {
         (processes.len() > 1).then(|| prose.paragraph(&document.process_title(process), Role::Key));
