@@ -2,10 +2,10 @@
 
 use crossterm::event::MouseEventKind;
 use cuwhy::analysis::explain::Explanation;
-use cuwhy::trace::{Interval, Kept, Kind, Nanos, Place, ThreadId};
+use cuwhy::trace::{Direction, Interval, Kept, Kind, Memory, Nanos, Place, ThreadId};
 use cuwhy::tui::Document;
 
-use crate::fixtures::{HOST, Sketch, plain, ranks, stream, training_step};
+use crate::fixtures::{HOST, Sketch, copy, plain, ranks, stream, training_step};
 use crate::screen::{Screen, simulated};
 
 fn step() -> Screen {
@@ -268,4 +268,12 @@ fn time_after_the_shorter_of_two_traces_does_not_read_as_idle() {
     assert!(screen.lines()[row].chars().count() < 50, "{}", screen.text());
     screen.drag((25, row as u16), (119, row as u16)).shows("Area of");
     assert!(screen.line_with("neither  ").contains("µs"), "{}", screen.text());
+}
+
+#[test]
+fn the_rate_of_a_copy_that_is_only_bounded_is_a_bound_too() {
+    let mut sketch = Sketch::new("bound");
+    let (_, kind, shape) = copy(Direction::HostToDevice, Memory::Pinned, Memory::Device);
+    sketch.add(stream(1), ("bounded", kind, shape), 0, 0, 1000);
+    Screen::of(sketch.finish()).click("HtoD").press("2").shows("16 MiB at 17 GB/s or more");
 }

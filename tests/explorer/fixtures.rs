@@ -48,7 +48,7 @@ pub fn plain(name: &str, kind: Kind) -> (&str, Kind, Shape) {
     (name, kind, Shape::None)
 }
 
-fn copy(direction: Direction, from: Memory, to: Memory) -> (&'static str, Kind, Shape) {
+pub fn copy(direction: Direction, from: Memory, to: Memory) -> (&'static str, Kind, Shape) {
     ("copy", Kind::Copy, Shape::Copy(Transfer { direction, bytes: Some(Bytes::mib(16)), from, to }))
 }
 

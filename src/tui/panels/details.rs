@@ -8,7 +8,9 @@ use super::canvas::{Canvas, Prose, rate};
 use super::why::title;
 use crate::report::{counted, cut};
 use crate::timeline::instant_label;
-use crate::trace::{Api, Bytes, Kind, Memory, Nanos, Place, ReadResult, Shape, SpanRef, Trace};
+use crate::trace::{
+    Api, Arguments, Bytes, Certainty, Kind, Label, Memory, Nanos, Place, ReadResult, Shape, SpanRef, Trace,
+};
 use crate::tui::document::Document;
 use crate::tui::state::{Pane, Tab, View};
 
@@ -75,7 +77,7 @@ fn about_span(prose: &mut Prose, pane: &Pane, at: SpanRef) {
     let (span, time) = (trace.span(at), pane.time_of(at));
     let [start, end] = [time.start, time.end].map(|instant| instant_label(instant, Nanos(1)));
     prose.field("time", &format!("{start} to {end} ({})", instant_label(time.duration(), Nanos(1))));
-    about_shape(prose, trace, trace.label(&span).shape, time.duration());
+    about_shape(prose, trace, trace.label(&span), time.duration());
     let is_on_gpu = matches!(document.key(at).place, Place::Stream(_));
     let call = pane.linked.first().copied().filter(|_| is_on_gpu);
     match call {
@@ -112,7 +114,7 @@ fn about_span(prose: &mut Prose, pane: &Pane, at: SpanRef) {
     for (name, value) in arguments.filter(|(name, _)| name != id_name || span.correlation.is_none()) {
         match value {
             Value::String(text) => prose.field(&name, &text),
-            Value::Array(frames) if name == crate::trace::Arguments::STACK => {
+            Value::Array(frames) if name == Arguments::STACK => {
                 let frames = frames.iter().filter_map(Value::as_str).enumerate();
                 frames.for_each(|(depth, frame)| prose.field(if depth == 0 { &name } else { "" }, frame));
             }
@@ -121,15 +123,16 @@ fn about_span(prose: &mut Prose, pane: &Pane, at: SpanRef) {
     }
 }
 
-fn about_shape(prose: &mut Prose, trace: &Trace, shape: Shape, duration: Nanos) {
+fn about_shape(prose: &mut Prose, trace: &Trace, label: &Label, duration: Nanos) {
+    let or_more = if label.certainty == Certainty::Bound { " or more" } else { "" };
     let memory = |memory: Memory| format!("{memory:?}").to_lowercase();
     let size = |prose: &mut Prose, bytes: Option<Bytes>| match bytes {
         Some(bytes) if duration > Nanos::ZERO => {
-            prose.field("size", &format!("{bytes} at {}", rate(bytes.0 as f64 * 1e9 / duration.as_f64())))
+            prose.field("size", &format!("{bytes} at {}{or_more}", rate(bytes.0 as f64 * 1e9 / duration.as_f64())))
         }
         _ => bytes.into_iter().for_each(|bytes| prose.field("size", &bytes.to_string())),
     };
-    match shape {
+    match label.shape {
         Shape::None | Shape::Call { api: Api::Runtime, driver_call: None } => {}
         Shape::Call { driver_call: Some(name), .. } => prose.field("driver call", trace.labels.name(name)),
         Shape::Call { api: Api::Driver, .. } => prose.field("API", "driver"),
