@@ -54,7 +54,7 @@ pub(super) struct Experiment {
     pub last_good: Option<Arc<Document>>,
     pub before_that: Option<Arc<Document>>,
     pub export: Option<Later<Notice>>,
-    /// The last parameters that ran, to go back to when new ones are refused.
+    /// The last parameters that ran, to go back to when new ones are refused or their run is cancelled.
     good_parameters: Vec<(String, String)>,
     watch: Option<Watch>,
 }
@@ -188,6 +188,7 @@ impl App {
         let was_loading = experiment.load.take().is_some();
         if was_loading {
             view.replace(Arc::clone(good), false);
+            experiment.restore_parameters();
             self.notice = Some(Notice::Done("Cancelled.".into()));
         }
         was_loading
@@ -228,20 +229,23 @@ impl App {
 }
 
 impl Experiment {
+    fn restore_parameters(&mut self) {
+        if let Some(input) = self.input.as_mut().filter(|_| self.last_good.is_some()) {
+            input.parameters.clone_from(&self.good_parameters);
+        }
+    }
+
     /// Gives what to show now.
     fn finish(&mut self, result: Result<Arc<Document>, String>) -> Option<Arc<Document>> {
         self.load = None;
-        let parameters = self.input.as_mut().map(|input| &mut input.parameters);
         match result {
             Ok(document) => {
-                self.good_parameters = parameters.cloned().unwrap_or_default();
+                self.good_parameters = self.input.as_ref().map(|input| input.parameters.clone()).unwrap_or_default();
                 self.error = document.trace.run.as_ref().and_then(|run| run.failure.clone());
                 self.before_that = self.last_good.replace(document);
             }
             Err(error) => {
-                if let Some(parameters) = parameters.filter(|_| self.last_good.is_some()) {
-                    parameters.clone_from(&self.good_parameters);
-                }
+                self.restore_parameters();
                 self.error = Some(error);
             }
         }

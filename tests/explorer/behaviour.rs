@@ -1,12 +1,13 @@
 //! What keys and the mouse do to one trace, or to two.
 
-use crossterm::event::MouseEventKind;
+use crossterm::event::{Event, MouseEventKind};
 use cuwhy::analysis::explain::Explanation;
 use cuwhy::trace::{Direction, Interval, Kept, Kind, Memory, Nanos, Place, ThreadId};
-use cuwhy::tui::Document;
+use cuwhy::tui::keys::key_named;
+use cuwhy::tui::{Background, Document, Theme};
 
 use crate::fixtures::{HOST, Sketch, copy, plain, ranks, stream, training_step};
-use crate::screen::{Screen, simulated};
+use crate::screen::{Screen, simulated, wait_for};
 
 fn step() -> Screen {
     Screen::of(training_step(1500))
@@ -276,4 +277,17 @@ fn the_rate_of_a_copy_that_is_only_bounded_is_a_bound_too() {
     let (_, kind, shape) = copy(Direction::HostToDevice, Memory::Pinned, Memory::Device);
     sketch.add(stream(1), ("bounded", kind, shape), 0, 0, 1000);
     Screen::of(sketch.finish()).click("HtoD").press("2").shows("16 MiB at 17 GB/s or more");
+}
+
+#[test]
+fn a_jump_that_waited_for_its_pair_shows_the_other_traces_summary() {
+    let mut short = Sketch::new("short");
+    short.add(stream(7), plain("relu", Kind::Kernel), 0, 0, 3000);
+    let [first, second] = [short.finish(), training_step(1500)].map(Document::new);
+    let (background, wakes) = Background::threaded();
+    let mut screen = Screen::with(Theme::default(), background, |app| app.show(first, Some(second)));
+    wait_for(screen.resize(120, 50).press("6"), &wakes, "Histogram");
+    // With no frame between them, the second key comes before the pair is found.
+    ["j", "X"].into_iter().for_each(|key| _ = screen.app.handle(&Event::Key(key_named(key).unwrap())));
+    wait_for(&mut screen, &wakes, "5.00 µs  relu");
 }

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crossbeam_channel::Receiver;
 use crossterm::event::MouseEventKind;
 use cuwhy::scenario::gallery::ENTRIES;
 use cuwhy::trace::{Kind, Observer, Trace};
@@ -11,7 +10,7 @@ use cuwhy::tui::{Background, Effect, Theme};
 use tempfile::TempDir;
 
 use crate::fixtures::{Sketch, plain, stream};
-use crate::screen::{Screen, simulated};
+use crate::screen::{Screen, simulated, wait_for};
 
 pub const SCENARIO: &str = r#"Scenario(
     name: "spin",
@@ -28,14 +27,6 @@ pub fn scenario_file() -> (TempDir, PathBuf) {
     let file = folder.path().join("spin.ron");
     std::fs::write(&file, SCENARIO).unwrap();
     (folder, file)
-}
-
-/// Draws at each wake-up, as the real loop does.
-#[track_caller]
-fn wait_for(screen: &mut Screen, wakes: &Receiver<()>, text: &str) {
-    while !screen.draw().text().contains(text) {
-        assert!(wakes.recv_timeout(Duration::from_secs(30)).is_ok(), "no {text:?} in\n{}", screen.text());
-    }
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! An explorer that draws into memory, with its background work done at once.
 
+use std::time::Duration;
+
+use crossbeam_channel::Receiver;
 use crossterm::event::{Event, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use cuwhy::input::Input;
 use cuwhy::runner::Backend;
@@ -122,5 +125,13 @@ impl Screen {
     pub fn lacks(&mut self, text: &str) -> &mut Self {
         assert!(!self.text().contains(text), "{text:?} in\n{}", self.text());
         self
+    }
+}
+
+/// Draws at each wake-up, as the real loop does.
+#[track_caller]
+pub fn wait_for(screen: &mut Screen, wakes: &Receiver<()>, text: &str) {
+    while !screen.draw().text().contains(text) {
+        assert!(wakes.recv_timeout(Duration::from_secs(30)).is_ok(), "no {text:?} in\n{}", screen.text());
     }
 }

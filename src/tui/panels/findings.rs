@@ -35,7 +35,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, view: &View) -> (DrawnRows, usize) 
         return Default::default();
     };
     let findings = &explanation.findings;
-    let current = view.panel.finding.min(findings.len().saturating_sub(1));
+    let current = view.panel.finding;
     let list = Rect { height: findings.len().min(usize::from(area.height / 2).max(1)) as u16, ..area };
     let first = first_shown(current, findings.len(), list.height.into());
     let mut drawn = Vec::new();
@@ -45,7 +45,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, view: &View) -> (DrawnRows, usize) 
         if index == current {
             canvas.buffer.set_style(line, current_row_style(canvas, view));
         }
-        drawn.push((line.y, index as i64 - view.panel.finding as i64));
+        drawn.push((line.y, index as i64 - current as i64));
     }
     canvas.scroll_hints(list, first, findings.len().saturating_sub(first + usize::from(list.height)));
 

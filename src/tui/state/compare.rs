@@ -61,7 +61,7 @@ impl View {
 
     /// The comparison and all its rows; `None` while it is worked out.
     pub fn diff(&self) -> Option<(&diff::Comparison, Vec<&Row>)> {
-        let diff = self.comparison.diff.get()?;
+        let diff = self.comparison.diff.get().filter(|_| !self.is_live)?;
         Some((diff, [&diff.wall].into_iter().chain(&diff.blocked).chain(&diff.rows).chain(&diff.overlap).collect()))
     }
 
@@ -143,7 +143,9 @@ impl View {
             };
             self.comparison.diff.ask(ids, |_| self.background.spawn(compare));
         }
-        if !self.tabs().contains(&self.panel.tab) && !self.is_live {
+        // A run has no source until it ends.
+        let comes_back = self.is_live && self.panel.tab == Tab::Source;
+        if !self.tabs().contains(&self.panel.tab) && !comes_back {
             self.open_tab(Tab::Why);
         }
     }

@@ -127,14 +127,19 @@ impl View {
     }
 
     pub fn absorb(&mut self) {
-        self.absorb_patterns();
-        self.absorb_explanation();
-        self.absorb_comparison();
-        self.absorb_summary();
+        self.absorb_answers();
         if let Some(action) = self.deferred.take() {
             self.act(action);
-            self.absorb_comparison();
+            self.absorb_answers();
         }
+    }
+
+    /// Must follow every change before it is drawn, or an answer about one trace would be read against another.
+    fn absorb_answers(&mut self) {
+        self.absorb_patterns();
+        self.absorb_comparison();
+        self.absorb_explanation();
+        self.absorb_summary();
     }
 
     pub fn act(&mut self, action: Action) {
@@ -161,7 +166,7 @@ impl View {
             Action::JumpAcross | Action::Enter => self.jump_across(),
             Action::LongestBlocked(way) => self.longest_blocked(way),
             Action::Cause | Action::Effect => self.follow_causes(action),
-            Action::CriticalPath => self.toggle_critical_path(),
+            Action::CriticalPath => self.lights_critical_path = !self.lights_critical_path,
             Action::Predict => self.toggle_prediction(),
             Action::Hit(way) => self.next_hit(way),
             Action::Area => self.toggle_area(),

@@ -21,6 +21,10 @@ impl View {
         {
             self.explain();
         }
+        // Another run may have fewer findings.
+        if let Some(count) = self.pane().explanation().map(|explanation| explanation.findings.len()) {
+            self.panel.finding = self.panel.finding.min(count.saturating_sub(1));
+        }
     }
 
     /// Starts the analysis unless it has started, or the trace is still growing.
@@ -77,9 +81,5 @@ impl View {
             Some(found) => self.jump_to(found),
             None => self.tell(nothing),
         }
-    }
-
-    pub(super) fn toggle_critical_path(&mut self) {
-        self.lights_critical_path = !self.lights_critical_path;
     }
 }
