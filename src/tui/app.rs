@@ -1,17 +1,18 @@
 //! Which screen is up, and where each event goes.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crossterm::event::{Event, KeyEventKind, MouseEvent, MouseEventKind};
 use ratatui::buffer::Buffer;
 
-use super::background::Background;
+use super::background::{Background, Later};
 use super::experiment::{Experiment, Gallery};
 use super::keys::{self, Action, Way};
-use super::panels;
 use super::prompt::{Prompt, Purpose};
 use super::state::{Notice, View};
 use super::theme::Theme;
+use super::{Error, panels};
 
 /// What only the terminal's owner can do.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -36,16 +37,30 @@ pub struct App {
     pub(super) notice: Option<Notice>,
     /// How far the help is scrolled, while it is open.
     pub(super) help: Option<usize>,
+    /// Files that are being written.
+    pub(super) exports: Vec<Later<Notice>>,
 }
 
 impl App {
     pub fn new(theme: Theme, background: Background) -> Self {
-        Self { theme, background, gallery: None, experiment: None, view: None, prompt: None, notice: None, help: None }
+        Self {
+            theme,
+            background,
+            gallery: None,
+            experiment: None,
+            view: None,
+            prompt: None,
+            notice: None,
+            help: None,
+            exports: Vec::new(),
+        }
     }
 
     /// Takes in what background work has finished, and starts what the screen now needs.
     pub fn absorb(&mut self) {
         self.absorb_experiment();
+        let ended = self.exports.extract_if(.., |export| export.get().is_some()).next();
+        self.notice = ended.and_then(|export| export.get().cloned()).or(self.notice.take());
         if let Some(view) = &mut self.view {
             view.absorb();
             self.notice = view.notice.take().or(self.notice.take());
@@ -134,9 +149,16 @@ impl App {
         self.notice = Some(Notice::Problem(text.into()));
     }
 
-    pub(super) fn close(mut self) {
+    /// Stops what is loading, and finishes what is being written.
+    pub fn close(mut self) -> Result<(), Error> {
         if let Some(load) = self.experiment.take().and_then(|experiment| experiment.load) {
             load.stop();
         }
+        let outcomes: Vec<_> = self.exports.iter().map(|export| export.wait(Duration::MAX)).collect();
+        outcomes.into_iter().try_for_each(|outcome| match outcome {
+            Some(Notice::Done(_)) => Ok(()),
+            Some(Notice::Problem(problem)) => Err(Error::Export(problem.clone())),
+            None => Err(Error::Crashed),
+        })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
@@ -68,6 +69,15 @@ impl<T> Later<T> {
 
     pub fn get(&self) -> Option<&T> {
         self.0.get()
+    }
+
+    /// Waits until the job has ended, with an answer or a panic, or patience runs out. It must have no clones.
+    pub fn wait(&self, patience: Duration) -> Option<&T> {
+        let began = Instant::now();
+        while Arc::strong_count(&self.0) > 1 && began.elapsed() < patience {
+            thread::sleep(Duration::from_millis(2));
+        }
+        self.get()
     }
 }
 

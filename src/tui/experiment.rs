@@ -9,7 +9,6 @@ use crossbeam_channel::Receiver;
 use ratatui::layout::{Position, Rect};
 
 use super::app::{App, Effect};
-use super::background::Later;
 use super::document::Document;
 use super::keys::Action;
 use super::loading::{Load, Watch};
@@ -53,7 +52,6 @@ pub(super) struct Experiment {
     pub error: Option<String>,
     pub last_good: Option<Arc<Document>>,
     pub before_that: Option<Arc<Document>>,
-    pub export: Option<Later<Notice>>,
     /// The last parameters that ran, to go back to when new ones are refused or their run is cancelled.
     good_parameters: Vec<(String, String)>,
     watch: Option<Watch>,
@@ -205,9 +203,6 @@ impl App {
             self.rerun();
         }
         let Some(experiment) = &mut self.experiment else { return };
-        if let Some(outcome) = experiment.export.take_if(|export| export.get().is_some()) {
-            self.notice = outcome.get().cloned();
-        }
         let Some(load) = &experiment.load else { return };
         let document = match load.result.get().cloned() {
             None if experiment.last_good.is_some() && load.started.elapsed() < PATIENCE => None,

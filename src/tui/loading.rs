@@ -69,10 +69,7 @@ impl Load {
     /// Gives a cancelled source a moment to stop its child process and remove its temporary files.
     pub fn stop(self) {
         self.observer.cancel();
-        let deadline = Instant::now() + Duration::from_millis(500);
-        while self.result.get().is_none() && Instant::now() < deadline {
-            thread::sleep(Duration::from_millis(2));
-        }
+        self.result.wait(Duration::from_millis(500));
     }
 }
 

@@ -50,6 +50,9 @@ pub enum Error {
     /// There was never anything to show.
     #[error("{0}")]
     Load(String),
+    /// It was still being written when the explorer closed.
+    #[error("{0}")]
+    Export(String),
     #[error("can't use the terminal: {0}")]
     Terminal(#[from] io::Error),
     #[error("the explorer stopped after an internal error")]
@@ -91,6 +94,5 @@ fn run(open: impl FnOnce(&mut App)) -> Result<Ending, Error> {
         Some(failure) => Err(Error::Load(failure)),
         None => terminal::run(&mut app, &wakes),
     };
-    app.close();
-    ending
+    app.close().and(ending)
 }

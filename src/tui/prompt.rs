@@ -10,7 +10,7 @@ use super::document::Document;
 use super::experiment::describe;
 use super::keys::{Action, Way};
 use super::state::{Notice, Pattern};
-use crate::format;
+use crate::format::{self, Export};
 use crate::trace::{Nanos, printable};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,14 +41,15 @@ impl App {
                 parameters.map(|(name, value)| format!("{name}={value}")).collect()
             }
             Purpose::Export => {
-                let title = &view.pane().document.trace.meta.title;
-                let stem: String = title
+                let trace = &view.pane().document.trace;
+                let stem: String = trace
+                    .meta
+                    .title
                     .chars()
                     .take_while(|&c| c != '.')
                     .filter(|&c| c.is_alphanumeric() || "-_".contains(c))
                     .collect();
-                let endings =
-                    ["cuwhy", "json", "json.gz", "csv", "svg"].into_iter().chain(trace.run.as_ref().map(|_| "ron"));
+                let endings = Export::ALL.map(Export::ending).into_iter().chain(trace.run.as_ref().map(|_| "ron"));
                 endings.map(|ending| format!("{}.{ending}", if stem.is_empty() { "trace" } else { &stem })).collect()
             }
             _ => Vec::new(),
@@ -122,8 +123,7 @@ impl App {
                 let home = text.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
                 let (document, path) = (Arc::clone(&view.pane().document), home.unwrap_or_else(|| PathBuf::from(text)));
                 self.notice = Some(Notice::Done(format!("Writing {}…", path.display())));
-                self.experiment.get_or_insert_default().export =
-                    Some(self.background.spawn(move || export(&document, &path)));
+                self.exports.push(self.background.spawn(move || export(&document, &path)));
             }
         }
     }
@@ -138,7 +138,7 @@ fn export(document: &Document, path: &Path) -> Notice {
         Some(run) if path.extension().is_some_and(|ending| ending == "ron") => {
             format::write_whole(path, |out| out.write_all(run.source.as_bytes())).map_err(|error| describe(&error))
         }
-        _ => format::Export::of_path(path).map_err(|error| describe(&error)).and_then(|format| {
+        _ => Export::of_path(path).map_err(|error| describe(&error)).and_then(|format| {
             format.save(&document.trace, path, crate::report::svg::write).map_err(|error| describe(&error))
         }),
     };

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crossterm::event::MouseEventKind;
+use crossterm::event::{Event, MouseEventKind};
 use cuwhy::scenario::gallery::ENTRIES;
 use cuwhy::trace::{Kind, Observer, Trace};
-use cuwhy::tui::{Background, Effect, Theme};
+use cuwhy::tui::keys::key_named;
+use cuwhy::tui::{Background, Document, Effect, Theme};
 use tempfile::TempDir;
 
 use crate::fixtures::{Sketch, plain, stream};
@@ -154,4 +155,16 @@ fn a_rerun_keeps_the_rows_that_were_scrolled_to() {
     let scrolled = names(screen.mouse(MouseEventKind::ScrollDown, (5, 4)).mouse(MouseEventKind::ScrollDown, (5, 4)));
     assert_ne!(scrolled, opening);
     assert_eq!(names(screen.press("r")), scrolled);
+}
+
+#[test]
+fn quitting_finishes_an_export() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("large.json.gz");
+    let document = Document::new(seconds(5000));
+    let mut screen = Screen::with(Theme::default(), Background::threaded().0, |app| app.show(document, None));
+    screen.press("E Ctrl-U").app.handle(&Event::Paste(file.display().to_string()));
+    screen.app.handle(&Event::Key(key_named("Enter").unwrap()));
+    screen.app.close().unwrap();
+    assert_eq!(simulated(file).load(Observer::default()).unwrap().span_count(), 5000);
 }
