@@ -16,7 +16,6 @@ mod throughput;
 mod ticks;
 mod viewport;
 
-pub use crate::trace::{caption, short_name};
 pub use class::Class;
 pub use coarse::Coarse;
 pub use grid::{Cell, busy_times, cells};

@@ -9,7 +9,7 @@ use crate::analysis::blocking::{Blocking, Waits};
 use crate::analysis::overlap::{self, Split};
 use crate::timeline::{self, Cell, Class, Group, LaneRef, Queues, Throughput, Viewport};
 use crate::trace::{
-    CallId, Interval, Kind, LabelId, Layer, Nanos, Place, ProcessId, SpanRef, Trace, TrackKey, printable,
+    CallId, Interval, Kind, LabelId, Layer, Nanos, Place, ProcessId, SpanRef, Trace, TrackKey, caption, printable,
 };
 
 #[derive(Debug)]
@@ -73,7 +73,7 @@ impl Document {
 
     pub(super) fn caption(&self, label: LabelId) -> &str {
         let labels = &self.trace.labels;
-        self.captions[label.index()].get_or_init(|| timeline::caption(labels, labels.get(label)))
+        self.captions[label.index()].get_or_init(|| caption(labels, labels.get(label)))
     }
 
     pub(super) fn caption_of(&self, span: SpanRef) -> &str {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 use regex::Regex;
@@ -24,9 +24,9 @@ impl Output {
         thread::spawn(move || {
             // Ends with the explorer, so that the sender learns that nobody reads.
             while let (Ok(first), 2..) = (chunks.recv(), Arc::strong_count(&shared.0)) {
-                let due = std::time::Instant::now() + Duration::from_millis(40);
+                let due = Instant::now() + Duration::from_millis(40);
                 shared.push(&first);
-                while std::time::Instant::now() < due
+                while Instant::now() < due
                     && let Ok(chunk) = chunks.recv_deadline(due)
                 {
                     shared.push(&chunk);

@@ -9,7 +9,7 @@ use super::app::{App, Effect};
 use super::document::Document;
 use super::experiment::describe;
 use super::keys::{Action, Way};
-use super::state::{Notice, Pattern};
+use super::state::Notice;
 use crate::format::{self, Export};
 use crate::trace::{Nanos, printable};
 
@@ -98,9 +98,10 @@ impl App {
     /// Patterns take effect as they are typed.
     fn preview(&mut self) {
         let (Some(prompt), Some(view)) = (&self.prompt, &mut self.view) else { return };
+        let pattern = Some(prompt.text.clone()).filter(|text| !text.is_empty());
         match prompt.purpose {
-            Purpose::Search => view.search = Pattern::new(&prompt.text),
-            Purpose::Filter => view.filter = Pattern::new(&prompt.text),
+            Purpose::Search => view.search = pattern,
+            Purpose::Filter => view.filter = pattern,
             _ => {}
         }
     }

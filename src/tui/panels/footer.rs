@@ -42,9 +42,9 @@ fn status(canvas: &Canvas, view: &View, is_typing: bool) -> Line<'static> {
             }
             (Some(hits), _) => counted(hits.count() as u64, "hit"),
         };
-        parts.push(if is_typing { count } else { format!("/{} {count}", cut(&search.text, 16)) });
+        parts.push(if is_typing { count } else { format!("/{} {count}", cut(search, 16)) });
     }
-    parts.extend(view.filter.as_ref().map(|filter| format!("&{}", cut(&filter.text, 16))));
+    parts.extend(view.filter.as_ref().map(|filter| format!("&{}", cut(filter, 16))));
     parts.extend(view.lights_critical_path.then(|| "critical path".to_owned()));
     parts.iter().map(|part| canvas.span(format!("  {part}"), Role::Warning)).collect()
 }

@@ -1,7 +1,7 @@
 //! One timeline: each line's name at the left, and its spans or its counter beside that.
 
 use ratatui::layout::Rect;
-use ratatui::style::Color;
+use ratatui::style::{Color, Modifier};
 use unicode_width::UnicodeWidthStr;
 
 use super::canvas::{Canvas, inset, keep, row, skip};
@@ -159,7 +159,7 @@ fn draw_backdrop(canvas: &mut Canvas, axis: Rect, view: &View, index: usize) {
         }
         for y in axis.y..axis.bottom() {
             let cell = &mut canvas.buffer[(x, y)];
-            if cell.bg != Color::Reset || cell.modifier.contains(ratatui::style::Modifier::REVERSED) {
+            if cell.bg != Color::Reset || cell.modifier.contains(Modifier::REVERSED) {
                 continue;
             }
             if let Some(glyph) = glyph.filter(|_| cell.symbol() == " ") {

@@ -2,7 +2,7 @@
 
 use ratatui::layout::Rect;
 
-use super::canvas::{Canvas, keep, row, skip};
+use super::canvas::{Canvas, inset, keep, row, skip};
 use super::{details, diff, findings, listing, source, summary, why};
 use crate::tui::state::{Tab, View};
 use crate::tui::theme::Role;
@@ -76,7 +76,7 @@ fn draw_output(canvas: &mut Canvas, area: Rect, view: &View) -> usize {
     let above = output.line_count().saturating_sub(area.height.into());
     let back = view.panel.scroll.min(above);
     for (index, line) in output.lines(above - back, area.height.into()).iter().enumerate() {
-        canvas.text(super::canvas::inset(row(area, index)), line, Role::Plain);
+        canvas.text(inset(row(area, index)), line, Role::Plain);
     }
     canvas.scroll_hints(area, above - back, back);
     back

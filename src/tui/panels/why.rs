@@ -12,7 +12,7 @@ use crate::analysis::overlap::{Gpu, Host, Split};
 use crate::report::explain::check_in_words;
 use crate::report::{counted, cut};
 use crate::timeline::Class;
-use crate::trace::{Interval, Nanos, Place, Source, SpanRef, Verdict, percent};
+use crate::trace::{Check, Interval, Nanos, Place, Source, SpanRef, Verdict, percent};
 use crate::tui::document::Document;
 use crate::tui::state::{Pane, View};
 use crate::tui::theme::Role;
@@ -176,7 +176,7 @@ fn about_run(canvas: &Canvas, prose: &mut Prose, view: &View) {
     let checks = trace.run.iter().flat_map(|run| &run.checks);
     let (calm, alarming): (Vec<_>, Vec<_>) =
         checks.partition(|check| matches!(check.verdict, Verdict::Passed | Verdict::Note));
-    let list = |prose: &mut Prose, checks: Vec<&crate::trace::Check>| {
+    let list = |prose: &mut Prose, checks: Vec<&Check>| {
         for check in checks.into_iter().take(50) {
             let (lead, role) = verdict(check.verdict);
             prose.hanging(lead, role, &check_in_words(check), Role::Plain);

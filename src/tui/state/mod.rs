@@ -24,7 +24,6 @@ pub(super) use lists::{Focus, Panel, Tab};
 pub(super) use measure::Measures;
 pub(super) use outline::{Content, Line};
 pub(super) use pane::Pane;
-pub(super) use search::Pattern;
 pub(super) use summary::{BINS, Column, Entry};
 
 use super::background::Background;
@@ -49,8 +48,9 @@ pub(super) struct View {
     /// Zooming keeps it still, and moving between rows selects what is under it.
     pub cursor: Option<Nanos>,
     pub measures: Measures,
-    pub search: Option<Pattern>,
-    pub filter: Option<Pattern>,
+    /// Patterns, never empty.
+    pub search: Option<String>,
+    pub filter: Option<String>,
     pub lights_critical_path: bool,
     pub panel: Panel,
     pub regions: Regions,

@@ -1,7 +1,7 @@
 //! Named moves of the selection and the camera.
 
 use super::{Focus, View};
-use crate::timeline::LaneRef;
+use crate::timeline::{LaneRef, Viewport};
 use crate::trace::{Interval, Nanos, SpanRef};
 use crate::tui::keys::Way;
 
@@ -88,8 +88,7 @@ impl View {
             let around = |reach: i64| {
                 lane.longest(lane.touching(Interval::new(column.start - cell * reach, column.end + cell * reach)))
             };
-            let own =
-                pane.document.cells(at, &crate::timeline::Viewport::fit(column, 1))[0].main.map(|(index, _)| index);
+            let own = pane.document.cells(at, &Viewport::fit(column, 1))[0].main.map(|(index, _)| index);
             own.or_else(|| (1..=reach).find_map(around)).map(|index| at.span(index))
         });
         self.set_selection(found, instant);

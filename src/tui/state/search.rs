@@ -6,35 +6,24 @@ use regex::{Regex, RegexBuilder};
 
 use super::View;
 use crate::timeline::{Matches, Position, Sequence};
+use crate::trace::Nanos;
 use crate::tui::background::Latest;
 use crate::tui::document::Document;
 use crate::tui::keys::{Action, Way};
 
-#[derive(Debug, Clone)]
-pub struct Pattern {
-    pub text: String,
-}
-
 pub type Hits = Latest<String, Matches>;
 
-impl Pattern {
-    pub fn new(text: &str) -> Option<Self> {
-        (!text.is_empty()).then(|| Self { text: text.to_owned() })
-    }
-
-    /// Case matters only if the pattern has a capital. Names are full of brackets, so a pattern also matches as plain
-    /// text, whether or not it is a valid regex.
-    fn find(&self, document: &Document) -> Matches {
-        let ignores_case = !self.text.contains(char::is_uppercase);
-        let compile = |pattern: &str| RegexBuilder::new(pattern).case_insensitive(ignores_case).build().ok();
-        let regexes: Vec<Regex> =
-            [compile(&self.text), compile(&regex::escape(&self.text))].into_iter().flatten().collect();
-        let is_hit = |text: &str| regexes.iter().any(|regex| regex.is_match(text));
-        let labels = &document.trace.labels;
-        let names: Vec<bool> = labels.names().map(is_hit).collect();
-        let picked = labels.iter().map(|(id, label)| names[label.name.0 as usize] || is_hit(document.caption(id)));
-        Matches::new(&document.trace, picked.collect())
-    }
+/// Case matters only if the pattern has a capital. Names are full of brackets, so a pattern also matches as plain
+/// text, whether or not it is a valid regex.
+fn find(pattern: &str, document: &Document) -> Matches {
+    let ignores_case = !pattern.contains(char::is_uppercase);
+    let compile = |pattern: &str| RegexBuilder::new(pattern).case_insensitive(ignores_case).build().ok();
+    let regexes: Vec<Regex> = [compile(pattern), compile(&regex::escape(pattern))].into_iter().flatten().collect();
+    let is_hit = |text: &str| regexes.iter().any(|regex| regex.is_match(text));
+    let labels = &document.trace.labels;
+    let names: Vec<bool> = labels.names().map(is_hit).collect();
+    let picked = labels.iter().map(|(id, label)| names[label.name.0 as usize] || is_hit(document.caption(id)));
+    Matches::new(&document.trace, picked.collect())
 }
 
 impl View {
@@ -45,14 +34,13 @@ impl View {
                     *hits = Hits::default();
                     continue;
                 };
-                hits.ask(pattern.text.clone(), |_| {
+                hits.ask(pattern.clone(), |_| {
                     let (pattern, document) = (pattern.clone(), Arc::clone(&pane.document));
-                    self.background.spawn(move || pattern.find(&document))
+                    self.background.spawn(move || find(&pattern, &document))
                 });
             }
-            let filter = self.filter.as_ref().map(|filter| filter.text.clone());
-            if pane.filtered_by != filter && (filter.is_none() || pane.filter.get().is_some()) {
-                (pane.filtered_by, pane.compacted_for) = (filter, None);
+            if pane.filtered_by != self.filter && (self.filter.is_none() || pane.filter.get().is_some()) {
+                (pane.filtered_by, pane.compacted_for) = (self.filter.clone(), None);
                 pane.outline.rebuild(&pane.document, pane.filter.get());
             }
         }
@@ -81,7 +69,7 @@ impl View {
         let (here, extent) = (self.position(), self.pane().document.extent);
         let found = match way {
             Way::Forward => hits.after(here).or_else(|| hits.after(Position::Before(extent.start))),
-            Way::Back => hits.before(here).or_else(|| hits.before(Position::Before(crate::trace::Nanos::MAX))),
+            Way::Back => hits.before(here).or_else(|| hits.before(Position::Before(Nanos::MAX))),
         };
         found.into_iter().for_each(|span| self.select(span));
     }

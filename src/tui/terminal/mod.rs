@@ -28,7 +28,7 @@ pub(super) fn run(app: &mut App, wakes: &Receiver<()>) -> Result<Ending, Error> 
     }
     let keyboard = Keyboard::start();
     loop {
-        if !session.holds_terminal() {
+        if !session::is_held() {
             return Err(Error::Crashed);
         }
         app.absorb();

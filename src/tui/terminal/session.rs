@@ -32,11 +32,6 @@ impl Session {
         Ok(session)
     }
 
-    /// False after a panic on any thread.
-    pub fn holds_terminal(&self) -> bool {
-        is_held()
-    }
-
     pub fn lend<T>(&self, borrower: impl FnOnce() -> T) -> io::Result<T> {
         restore();
         let result = borrower();
@@ -51,6 +46,7 @@ impl Drop for Session {
     }
 }
 
+/// False while it is lent, and after a panic on any thread.
 pub(super) fn is_held() -> bool {
     IS_HELD.load(Ordering::SeqCst)
 }
