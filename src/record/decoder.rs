@@ -183,7 +183,10 @@ impl Decoder {
             }
             Record::Failed { failure, detail } => self.failure = Some((failure, printable(&text(detail)).into())),
             Record::Started { time, late } => self.gaps.started(self.zero.at(time), late),
-            Record::Stopped { time, reason } => self.gaps.stopped(self.zero.at(time), reason),
+            Record::Stopped { time, reason } => {
+                self.gaps.stopped(self.zero.at(time), reason);
+                self.waits.forget_events();
+            }
             Record::Progress { time, complete_until } => {
                 self.gaps.progress(self.zero.at(time), self.zero.at(complete_until));
             }
@@ -239,6 +242,7 @@ impl Decoder {
             }
             Record::RangeClosed { range, time } => {
                 if let Some((thread, start, label)) = self.open_ranges.remove(&range) {
+                    self.gaps.range_closed(self.zero.at(time));
                     self.builder.add(PROCESS, on_thread(thread), Span::new(self.zero.between(start, time), label));
                 }
             }
@@ -364,4 +368,28 @@ fn name_in(names: &HashMap<u32, String>, id: u32) -> &str {
 
 fn split(frames: &[u8]) -> impl Iterator<Item = &[u8]> {
     frames.split(|&byte| byte == FRAME_END).filter(|frame| !frame.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::wire::Stop;
+    use crate::trace::Relation;
+
+    #[test]
+    fn a_wait_is_not_tied_to_an_event_record_from_before_a_pause() {
+        let mut capture = MAGIC.to_vec();
+        let records = [
+            Record::Name { id: 0, text: b"cudaEventSynchronize" },
+            Record::EventRecorded { correlation: 1, event: 9, stream: 7 },
+            Record::Stopped { time: 10, reason: Stop::Requested },
+            Record::Started { time: 20, late: true },
+            Record::Awaited { correlation: 5, context: 1, stream: 0, event: 9 },
+            Record::Call { start: 30, end: 40, thread: 1, correlation: 5, name: 0, result: 0 },
+        ];
+        records.iter().for_each(|record| record.put(&mut capture));
+        let mut decoder = Decoder::default();
+        decoder.feed(&capture);
+        assert_eq!(decoder.finish().dependencies[0].relation, Relation::SyncsEvent { record: None, recorded_in: None });
+    }
 }

@@ -34,6 +34,8 @@ pub struct Gaps {
     complete_until: Nanos,
     dropped: Vec<Interval>,
     dropped_count: u64,
+    /// A range that opened while recording is kept whole, however late it closes.
+    last_range_end: Nanos,
 }
 
 impl Gaps {
@@ -77,6 +79,10 @@ impl Gaps {
         if let Some(window) = self.windows[..after].last_mut() {
             window.first_operation = Some(window.first_operation.map_or(start, |first| first.min(start)));
         }
+    }
+
+    pub fn range_closed(&mut self, time: Nanos) {
+        self.last_range_end = self.last_range_end.max(time);
     }
 
     pub fn finished(&mut self, time: Nanos) {
@@ -147,6 +153,9 @@ impl Gaps {
                 ));
             }
             State::CutOff | State::Finished => {}
+        }
+        if let Some((time, Stop::Requested | Stop::DurationOver)) = stop {
+            add("Recording stopped", Interval::new(time, self.last_range_end), true);
         }
         if let Some((time, Stop::SizeLimit)) = stop {
             add("Size limit reached", Interval::new(time, end), true);

@@ -59,6 +59,11 @@ impl Waits {
         self.latest_record.insert(event, (correlation, stream));
     }
 
+    /// While recording is off, any event may be recorded again unseen.
+    pub fn forget_events(&mut self) {
+        self.latest_record.clear();
+    }
+
     /// These and `recorded` do come in the order in which they were made.
     pub fn awaited(&mut self, correlation: u32, context: u32, stream: u32, event: u64) {
         self.syncs.push(Sync { correlation, context, stream, record: self.latest_record.get(&event).copied() });

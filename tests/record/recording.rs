@@ -93,6 +93,14 @@ fn on_request_only_the_requested_stretches_are_recorded() {
 }
 
 #[test]
+fn the_rest_of_a_range_that_outlasts_the_recording_is_a_gap() {
+    let trace = Bench::new().trace_of("", "nvtx init push=epoch launch=1 profile=0 launch=5 sleep=50 pop");
+    assert_eq!(names(&trace, Kind::Unrecorded), ["Recording stopped"]);
+    let (range, gap) = (spans(&trace, Kind::Range)[0].time, spans(&trace, Kind::Unrecorded)[0].time);
+    assert!(gap.end == range.end && gap.duration() >= Nanos::millis(50));
+}
+
+#[test]
 fn a_duration_is_saved_when_it_ends_while_the_program_goes_on() {
     let bench = Bench::new();
     let work = "mock init $(yes launch=1 sleep=10 | head -n 1000)";
