@@ -1,14 +1,13 @@
 //! The private folder through which cuwhy and the recorded processes talk, and the environment that leads them there.
 
-use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, FromRawFd};
-use std::os::unix::ffi::OsStrExt;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rustix::fs::{MemfdFlags, StatVfsMountFlags, memfd_create, statvfs};
 use tempfile::TempDir;
 
 use super::RecordError;
@@ -79,7 +78,7 @@ impl Session {
         fs::write(folder.path().join(wire::SETTINGS_FILE), encoded)?;
 
         let library = folder.path().join(LIBRARY_FILE);
-        let in_memory = forbids_code(folder.path())?.then(library_in_memory).transpose()?;
+        let in_memory = forbids_code(folder.path()).then(library_in_memory).transpose()?;
         match &in_memory {
             Some(file) => {
                 std::os::unix::fs::symlink(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()), &library)?;
@@ -134,31 +133,17 @@ fn settings(options: &Options) -> Settings {
 fn can_block(name: &str) -> bool {
     match Action::of(name) {
         Action::Copy(_) => name.contains("Memcpy") && !name.contains("DtoD") && !name.contains("Peer"),
-        Action::Memset(Mode::Plain) | Action::EventSync | Action::StreamSync | Action::DeviceSync | Action::Free => {
-            true
-        }
-        _ => false,
+        action => action.is_sync() || matches!(action, Action::Memset(Mode::Plain) | Action::Free),
     }
 }
 
 /// Clusters often mount /tmp `noexec`, and the driver ignores a library that won't load.
-fn forbids_code(folder: &Path) -> io::Result<bool> {
-    let path = CString::new(folder.as_os_str().as_bytes())?;
-    // SAFETY: the struct is plain numbers, and statvfs gets a C string and room for one.
-    unsafe {
-        let mut mount: libc::statvfs = std::mem::zeroed();
-        Ok(libc::statvfs(path.as_ptr(), &mut mount) == 0 && mount.f_flag & libc::ST_NOEXEC != 0)
-    }
+fn forbids_code(folder: &Path) -> bool {
+    statvfs(folder).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::NOEXEC))
 }
 
 fn library_in_memory() -> io::Result<File> {
-    // SAFETY: the name is a C string, and a descriptor that was just made has no other owner.
-    let mut file = unsafe {
-        match libc::memfd_create(c"libcuwhy-injection.so".as_ptr(), libc::MFD_CLOEXEC) {
-            -1 => return Err(io::Error::last_os_error()),
-            descriptor => File::from_raw_fd(descriptor),
-        }
-    };
+    let mut file = File::from(memfd_create(LIBRARY_FILE, MemfdFlags::CLOEXEC)?);
     file.write_all(LIBRARY)?;
     Ok(file)
 }
