@@ -211,7 +211,7 @@ fn time_that_a_range_left_out_does_not_read_as_idle() {
     let mut screen = Screen::of(sketch.finish());
     assert!(screen.line_with("stream 1").contains("╱╱╱╱╱"));
     screen.drag((21, 3), (78, 3)).shows("GPU only  100%");
-    screen.drag((50, 3), (50, 3)).lacks("A gap");
+    screen.press("Esc").drag((50, 3), (50, 3)).shows("▼ 1.5").lacks("A gap");
 }
 
 #[test]

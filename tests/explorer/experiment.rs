@@ -148,7 +148,12 @@ fn a_slow_load_shows_progress_and_is_cancelled() {
 
 #[test]
 fn a_rerun_keeps_the_rows_that_were_scrolled_to() {
-    let mut screen = Screen::new(|app| app.open(simulated("many-streams")));
+    let (_folder, file) = scenario_file();
+    let streams: String = (0..9).map(|number| format!(r#""s{number}": Blocking,"#)).collect();
+    let steps: String =
+        (0..9).map(|number| format!(r#"Launch(kernel: Spin(time: "1 ms"), stream: "s{number}"),"#)).collect();
+    std::fs::write(&file, format!(r#"Scenario(name: "many", streams: {{{streams}}}, steps: [{steps}])"#)).unwrap();
+    let mut screen = Screen::new(|app| app.open(simulated(&file)));
     screen.resize(80, 14);
     let names = |screen: &Screen| screen.lines()[3..8].iter().map(|line| line.chars().take(19).collect()).collect();
     let opening: Vec<String> = names(&screen);
