@@ -2,14 +2,13 @@
 
 use std::cmp::Reverse;
 
-use super::summary::without_serial;
-use crate::trace::{Layer, Place, ProcessId, Span, Trace};
+use crate::trace::{Layer, Place, ProcessId, Span, Trace, names_range};
 
 /// PyTorch's name for a step, without its number.
 pub const PROFILER_STEP: &str = "ProfilerStep";
 
 pub fn names_a_step(name: &str) -> bool {
-    name.starts_with(PROFILER_STEP) && without_serial(name) == PROFILER_STEP
+    names_range(PROFILER_STEP, name)
 }
 
 /// The host's spans of one name.
@@ -20,11 +19,9 @@ pub struct Marks<'a> {
 }
 
 impl<'a> Marks<'a> {
-    /// The name may have a serial number, or stand for all that differ only in one.
     pub fn named(trace: &'a Trace, name: &str) -> Self {
         let names = trace.labels.iter().map(|(_, label)| trace.labels.name(label.name));
-        let is_mark = |found: &str| found.starts_with(name) && (found == name || without_serial(found) == name);
-        Self { trace, is_mark: names.map(is_mark).collect() }
+        Self { trace, is_mark: names.map(|found| names_range(name, found)).collect() }
     }
 
     /// In order of start. One that lies inside another is part of it.

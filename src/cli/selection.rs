@@ -1,6 +1,6 @@
 //! The arguments that keep part of a trace.
 
-use crate::trace::{Nanos, Selection, UnitError};
+use crate::trace::{Nanos, Selection};
 
 #[derive(Debug, Clone, clap::Args)]
 pub struct SelectionOptions {
@@ -8,16 +8,11 @@ pub struct SelectionOptions {
     #[arg(long, value_name = "NAME", help_heading = "Part of a trace")]
     range: Option<String>,
     /// Keep what comes after this time, counted from the first span: 1.5s, 20ms
-    #[arg(long, value_name = "TIME", value_parser = time, help_heading = "Part of a trace")]
+    #[arg(long, value_name = "TIME", help_heading = "Part of a trace")]
     from: Option<Nanos>,
     /// Keep what comes before this time
-    #[arg(long, value_name = "TIME", value_parser = time, help_heading = "Part of a trace")]
+    #[arg(long, value_name = "TIME", help_heading = "Part of a trace")]
     to: Option<Nanos>,
-}
-
-/// Zero needs no unit.
-fn time(text: &str) -> Result<Nanos, UnitError> {
-    if text.trim() == "0" { Ok(Nanos::ZERO) } else { text.parse() }
 }
 
 impl SelectionOptions {

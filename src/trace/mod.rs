@@ -32,7 +32,7 @@ pub use label::{
 };
 pub use lane::{Coverage, Lane};
 pub use meta::{DeviceInfo, Kept, Meta, Process, Source, StreamInfo, StreamKind};
-pub use name::{caption, short_name};
+pub use name::{caption, names_range, short_name, without_serial};
 pub use observer::{Cancelled, Observer, Update};
 pub use order::in_start_order;
 pub use percent::percent;

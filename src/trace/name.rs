@@ -15,15 +15,29 @@ pub fn caption(labels: &Labels, label: &Label) -> String {
         (Kind::Kernel, _) => short_name(name),
         // "torch/nn/modules/linear.py(124): forward": the folders say least.
         (Kind::PythonFrame, _) if name.contains(".py(") => name.rsplit('/').next().unwrap_or(name).to_owned(),
-        // PyTorch numbers its NVTX ranges: "aten::mm, seq = 7, op_id = 12".
-        (Kind::Range, _) => [", seq = ", ", op_id = "]
-            .iter()
-            .find_map(|serial| name.split_once(serial))
-            .map_or(name, |(name, _)| name)
-            .to_owned(),
+        (Kind::Range, _) => without_call_numbers(name).to_owned(),
         _ => name.to_owned(),
     };
     printable(&text).into_owned()
+}
+
+/// PyTorch numbers the NVTX ranges of its operators: "aten::mm, seq = 7, op_id = 12".
+fn without_call_numbers(name: &str) -> &str {
+    [", seq = ", ", op_id = "].iter().fold(name, |name, mark| name.split(mark).next().unwrap_or(name))
+}
+
+/// What all uses of a range share, as "ProfilerStep" in "ProfilerStep#12".
+pub fn without_serial(name: &str) -> &str {
+    let name = without_call_numbers(name);
+    match name.rsplit_once('#') {
+        Some((base, serial)) if !base.is_empty() && serial.parse::<u64>().is_ok() => base,
+        _ => name,
+    }
+}
+
+/// "ProfilerStep" names every "ProfilerStep#3", and "ProfilerStep#3" only that one.
+pub fn names_range(asked: &str, range: &str) -> bool {
+    range.starts_with(asked) && (range == asked || without_serial(range) == asked)
 }
 
 /// A C++ kernel's name without its return type, namespaces, parameters or template arguments.

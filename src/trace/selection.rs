@@ -6,7 +6,7 @@ use foldhash::HashSet;
 
 use super::{
     Arguments, ArgumentsId, CallId, Interval, Kept, Kind, Layer, Nanos, Place, ProcessId, Shape, Span, Trace,
-    TraceBuilder, TrackKey, printable,
+    TraceBuilder, TrackKey, names_range, printable,
 };
 
 const MOST_NAMES_SUGGESTED: usize = 8;
@@ -55,12 +55,6 @@ impl Selection {
         trace.run = run;
         Ok(trace)
     }
-
-    /// `ProfilerStep` names every `ProfilerStep#3`, and `ProfilerStep#3` only that one.
-    pub fn names_range(asked: &str, name: &str) -> bool {
-        let is_serial = |rest: &str| !rest.is_empty() && rest.bytes().all(|byte| byte.is_ascii_digit());
-        name.strip_prefix(asked).is_some_and(|rest| rest.is_empty() || rest.strip_prefix('#').is_some_and(is_serial))
-    }
 }
 
 /// Sorted intervals that lie apart.
@@ -74,11 +68,6 @@ fn holding(intervals: &[Interval], instant: Nanos) -> Option<Interval> {
     (instant < found.end || instant == found.start).then_some(found)
 }
 
-fn pieces_in(intervals: &[Interval], time: Interval) -> impl Iterator<Item = Interval> {
-    let later = &intervals[intervals.partition_point(|interval| interval.end <= time.start)..];
-    later.iter().take_while(move |interval| interval.start < time.end).filter_map(move |it| it.intersection(time))
-}
-
 /// When each thread was inside a range of the name.
 struct Ranges {
     of_thread: BTreeMap<(ProcessId, Place), Vec<Interval>>,
@@ -88,7 +77,7 @@ struct Ranges {
 impl Ranges {
     /// Older PyTorch and plain traces don't tell annotations from operators, so those are tried next.
     fn find(trace: &Trace, name: &str) -> Option<Self> {
-        let is_named: Vec<_> = trace.labels.names().map(|known| Selection::names_range(name, known)).collect();
+        let is_named: Vec<_> = trace.labels.names().map(|known| names_range(name, known)).collect();
         let in_layer = |layer: Layer| {
             let mut of_thread = BTreeMap::new();
             for (id, track) in trace.tracks_with_ids() {
@@ -154,7 +143,7 @@ fn keep_ranges(trace: &Trace, name: &str) -> Result<Trace, SelectionError> {
             (None, Kind::Range | Kind::Operator) => {}
             // The stack that a range was opened in, or a wait on another thread that was under way.
             (None, _) => {
-                kept.extend(pieces_in(times, span.time).map(|time| (key, Span { time, correlation: None, ..span })))
+                kept.extend(span.time.clipped(times).map(|time| (key, Span { time, correlation: None, ..span })))
             }
         }
     }
@@ -179,7 +168,7 @@ fn keep_ranges(trace: &Trace, name: &str) -> Result<Trace, SelectionError> {
         if kind == Kind::Range && holding(&intervals, span.time.start).is_some_and(|it| it.encloses(span.time)) {
             kept.push((key, span));
         } else if kind.is_gpu_operation() || kind == Kind::Unrecorded {
-            left_out.entry((key.process, key.place)).or_default().extend(pieces_in(&intervals, span.time));
+            left_out.entry((key.process, key.place)).or_default().extend(span.time.clipped(&intervals));
         }
     }
     let mut builder = rebuilt(trace, kept, Kept { range: Some(name.to_owned()), intervals });
@@ -194,7 +183,7 @@ fn keep_ranges(trace: &Trace, name: &str) -> Result<Trace, SelectionError> {
 /// Spans that cross an edge are cut there. `None` if the window misses the trace.
 fn keep_window(trace: &Trace, window: Interval) -> Option<Trace> {
     let earlier = trace.meta.kept.clone().unwrap_or_else(|| Kept::new(None, vec![window]));
-    let intervals: Vec<_> = pieces_in(&earlier.intervals, window).collect();
+    let intervals: Vec<_> = window.clipped(&earlier.intervals).collect();
     if intervals.is_empty() {
         return None;
     }

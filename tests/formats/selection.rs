@@ -1,6 +1,6 @@
 //! `--range`, `--from` and `--to`.
 
-use cuwhy::trace::{Nanos, Selection};
+use cuwhy::trace::{Nanos, Selection, Trace};
 
 use super::*;
 
@@ -73,4 +73,18 @@ fn a_selection_of_nothing_says_what_there_is() {
         let message = selection.apply(steps()).unwrap_err().to_string();
         assert!(message.contains(words), "{message}");
     }
+}
+
+fn selected(events: &str, selection: Selection) -> Trace {
+    let trace = cuwhy::format::read_bytes(format!("[{events}]").into_bytes(), Default::default()).unwrap();
+    selection.apply(trace).unwrap()
+}
+
+#[test]
+fn a_range_is_named_as_the_summary_lists_it() {
+    let range = |number| {
+        format!(r#"{{"ph":"X","cat":"user_annotation","name":"aten::mm, seq = {number}","ts":{number}0,"dur":2}}"#)
+    };
+    let selection = Selection { range: Some("aten::mm".into()), ..Selection::default() };
+    assert_eq!(selected(&[1, 2].map(range).join(","), selection).wall(), Nanos::micros(4));
 }

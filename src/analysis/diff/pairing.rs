@@ -1,7 +1,8 @@
 //! Finds the span of another trace that does the same job.
 
-use crate::analysis::summary::without_serial;
-use crate::trace::{Correlation, Direction, Kind, Label, Nanos, Place, ProcessId, Shape, SpanRef, Trace};
+use crate::trace::{
+    Correlation, Direction, Kind, Label, Nanos, Place, ProcessId, Shape, SpanRef, Trace, without_serial,
+};
 
 /// A copy goes by its direction alone, since its name changes when its memory is pinned.
 #[derive(PartialEq)]

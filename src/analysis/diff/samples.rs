@@ -8,8 +8,7 @@ use super::row::{Part, Subject};
 use super::windows::{Basis, Pass, Steps, Window};
 use crate::analysis::blocking::Blocking;
 use crate::analysis::overlap::{self, Split};
-use crate::analysis::summary::without_serial;
-use crate::trace::{Certainty, Interval, Kind, Layer, Nanos, Place, ProcessId, Trace, Track};
+use crate::trace::{Certainty, Interval, Kind, Layer, Nanos, Place, ProcessId, Trace, Track, without_serial};
 
 const ALL_TIME: Interval = Interval::new(Nanos(i64::MIN), Nanos::MAX);
 

@@ -9,9 +9,9 @@ use super::FEWEST_SAMPLES;
 use crate::analysis::blocking::Blocking;
 use crate::analysis::explain::{Cause, Lifted};
 use crate::analysis::marks::{Marks, PROFILER_STEP};
-use crate::analysis::summary::{Durations, by_label, without_serial};
+use crate::analysis::summary::{Durations, by_label};
 use crate::trace::{
-    Correlation, Interval, Lane, Layer, Nanos, Place, ProcessId, Span, SpanRef, Trace, Track, printable,
+    Correlation, Interval, Lane, Layer, Nanos, Place, ProcessId, Span, SpanRef, Trace, Track, printable, without_serial,
 };
 
 /// What a sample is.

@@ -3,10 +3,9 @@
 use foldhash::HashMap;
 
 use crate::analysis::marks::names_a_step;
-use crate::analysis::summary::without_serial;
 use crate::trace::{
     Arguments, ArgumentsId, Interval, LabelId, Layer, Nanos, Span, SpanRef, Trace, TrackId, TrackKey, caption,
-    printable, short_name,
+    printable, short_name, without_serial,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]

@@ -10,10 +10,10 @@ use super::infer::mode_of;
 use super::origin::{Origin, Sites, file_and_line, layer_of, merge};
 use super::part::{CallAt, HostCall, LONGEST_WAKE, Operation, OperationAt, Order, Part, Traits, Wait};
 use crate::analysis::marks::names_a_step;
-use crate::analysis::summary::without_serial;
 use crate::model::Rule;
 use crate::trace::{
     Action, Interval, Kind, LabelId, Lane, Layer, Mode, Nanos, SpanRef, Trace, TrackId, caption, printable,
+    without_serial,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -5,7 +5,7 @@ mod ranges;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-pub use ranges::{Correlated, RangeTotal, by_range, without_serial};
+pub use ranges::{Correlated, RangeTotal, by_range};
 use rayon::prelude::*;
 use serde::Serialize;
 

@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::Durations;
-use crate::trace::{CallId, Interval, Kept, Kind, LabelId, Layer, Place, ProcessId, SpanRef, Trace, Track, TrackKey};
+use crate::trace::{
+    CallId, Interval, Kept, Kind, LabelId, Layer, Place, ProcessId, SpanRef, Trace, Track, TrackKey, without_serial,
+};
 
 /// The spans of some tracks, by correlation id.
 pub struct Correlated(Vec<(CallId, SpanRef)>);
@@ -43,15 +45,6 @@ pub struct RangeTotal<'a> {
     pub durations: Durations,
     /// The calls that start inside, and their operations. Where such ranges nest, each still counts once.
     pub contents: Vec<(LabelId, Durations)>,
-}
-
-/// PyTorch numbers each use of a range: "ProfilerStep#12", "aten::mm, seq = 3, op_id = 7".
-pub fn without_serial(name: &str) -> &str {
-    let name = [", seq = ", ", op_id = "].iter().fold(name, |name, mark| name.split(mark).next().unwrap_or(name));
-    match name.rsplit_once('#') {
-        Some((base, serial)) if !base.is_empty() && serial.parse::<u64>().is_ok() => base,
-        _ => name,
-    }
 }
 
 /// The longest in total first.

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::{Pane, Tab, View};
 use crate::analysis::diff::{self, Row, Subject};
-use crate::analysis::summary::without_serial;
-use crate::trace::{Label, Layer, Nanos, SpanRef};
+use crate::trace::{Label, Layer, Nanos, SpanRef, without_serial};
 use crate::tui::background::{Later, Latest};
 use crate::tui::document::Document;
 use crate::tui::keys::Action;

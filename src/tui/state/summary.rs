@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::{Tab, View};
 use crate::analysis::summary::{self, Durations};
-use crate::trace::{Interval, Kind, LabelId, Layer, Nanos, Place, SpanRef, Track};
+use crate::trace::{Interval, Kind, LabelId, Layer, Nanos, Place, SpanRef, Track, without_serial};
 use crate::tui::document::Document;
 
 pub const BINS: usize = 12;
@@ -60,7 +60,7 @@ fn counts(track: &Track) -> bool {
 fn name_of(document: &Document, id: LabelId) -> &str {
     let label = document.trace.labels.get(id);
     match label.kind {
-        Kind::Range => summary::without_serial(document.caption(id)),
+        Kind::Range => without_serial(document.caption(id)),
         _ => document.trace.labels.name(label.name),
     }
 }
