@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 
 use super::{
-    Arguments, ArgumentsId, CallId, Interval, Kept, Kind, Layer, Nanos, Place, ProcessId, Shape, Span, Trace,
-    TraceBuilder, TrackKey, names_range, printable,
+    Arguments, ArgumentsId, CallId, Interval, Kept, Kind, Label, Labels, Layer, Nanos, Place, ProcessId, Shape, Span,
+    Trace, TraceBuilder, TrackKey, Transfer, names_range, printable,
 };
 
 const MOST_NAMES_SUGGESTED: usize = 8;
@@ -171,7 +171,7 @@ fn keep_ranges(trace: &Trace, name: &str) -> Result<Trace, SelectionError> {
             left_out.entry((key.process, key.place)).or_default().extend(span.time.clipped(&intervals));
         }
     }
-    let mut builder = rebuilt(trace, kept, Kept { range: Some(name.to_owned()), intervals });
+    let mut builder = rebuilt(trace, trace.labels.clone(), kept, Kept { range: Some(name.to_owned()), intervals });
     // The GPU wasn't idle while it ran work that was launched elsewhere.
     let label = builder.labels.add("work launched outside the range", Kind::Unrecorded, Shape::None);
     for ((process, place), times) in left_out {
@@ -187,24 +187,39 @@ fn keep_window(trace: &Trace, window: Interval) -> Option<Trace> {
     if intervals.is_empty() {
         return None;
     }
-    let mut kept = Vec::new();
+    let (mut kept, mut labels) = (Vec::new(), trace.labels.clone());
     for track in trace.tracks() {
         for lane in track.lanes() {
-            let cut = |span: Span| Span {
-                time: Interval::new(span.time.start.max(window.start), span.time.end.min(window.end)),
-                ..span
-            };
-            kept.extend(lane.touching(window).map(|index| (track.key, cut(lane.span(index)))));
+            for span in lane.touching(window).map(|index| lane.span(index)) {
+                let time = Interval::new(span.time.start.max(window.start), span.time.end.min(window.end));
+                let label = match time == span.time {
+                    true => span.label,
+                    false => {
+                        labels.intern(part_of(*trace.label(&span), time.duration().share_of(span.time.duration())))
+                    }
+                };
+                kept.push((track.key, Span { time, label, ..span }));
+            }
         }
     }
-    Some(rebuilt(trace, kept, Kept { intervals, ..earlier }).finish())
+    Some(rebuilt(trace, labels, kept, Kept { intervals, ..earlier }).finish())
+}
+
+/// With all its bytes, a copy or memset that is cut short would seem faster than it was.
+fn part_of(mut label: Label, share: f64) -> Label {
+    if let Shape::Copy(Transfer { bytes: Some(bytes), .. }) | Shape::Memset { bytes: Some(bytes), .. } =
+        &mut label.shape
+    {
+        bytes.0 = (bytes.0 as f64 * share).round() as u64;
+    }
+    label
 }
 
 /// A builder with these spans, and only the arguments and dependencies that belong to them.
-fn rebuilt(trace: &Trace, spans: Vec<(TrackKey, Span)>, kept: Kept) -> TraceBuilder {
+fn rebuilt(trace: &Trace, labels: Labels, spans: Vec<(TrackKey, Span)>, kept: Kept) -> TraceBuilder {
     let mut builder = TraceBuilder::new(trace.meta.clone());
     builder.meta.kept = Some(kept);
-    builder.labels = trace.labels.clone();
+    builder.labels = labels;
     let mut old_ids: Vec<_> = spans.iter().filter_map(|(_, span)| span.arguments.map(ArgumentsId::get)).collect();
     old_ids.sort_unstable();
     old_ids.dedup();

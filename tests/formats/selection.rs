@@ -1,6 +1,6 @@
 //! `--range`, `--from` and `--to`.
 
-use cuwhy::trace::{Nanos, Selection, Trace};
+use cuwhy::trace::{Bytes, Nanos, Selection, Shape, Trace};
 
 use super::*;
 
@@ -87,4 +87,12 @@ fn a_range_is_named_as_the_summary_lists_it() {
     };
     let selection = Selection { range: Some("aten::mm".into()), ..Selection::default() };
     assert_eq!(selected(&[1, 2].map(range).join(","), selection).wall(), Nanos::micros(4));
+}
+
+#[test]
+fn a_copy_that_a_window_cuts_keeps_its_rate() {
+    let copy = r#"{"ph":"X","cat":"gpu_memcpy","name":"Memcpy HtoD","ts":10,"dur":100,"args":{"bytes":4000}}"#;
+    let trace = selected(copy, Selection { from: Some(Nanos::micros(75)), ..Selection::default() });
+    let (_, span) = trace.spans().next().unwrap();
+    assert!(matches!(trace.label(&span).shape, Shape::Copy(copy) if copy.bytes == Some(Bytes(1000))));
 }
