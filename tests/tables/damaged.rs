@@ -56,6 +56,24 @@ fn rows_without_a_valid_time_are_counted_and_stretch_nothing() {
 }
 
 #[test]
+fn a_kernel_without_a_valid_time_leaves_a_mark_between_its_neighbours() {
+    let rows = "(1000, 1010, 1), (0, 0, 2), (5000, 5010, 3)";
+    let trace =
+        Capture::nsight(&format!("INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL (start, end, correlationId) VALUES {rows}"))
+            .trace();
+    assert_eq!(spans_of(&trace, Kind::Unrecorded), [("work with no time in the file", 1010, 5000)]);
+}
+
+#[test]
+fn names_that_are_stored_in_place_stay_apart() {
+    let capture = Capture::nsight(
+        "CREATE TABLE CUBLAS_EVENTS (start, end, globalTid, name);
+        INSERT INTO CUBLAS_EVENTS VALUES (10, 20, MAIN, 'cublasSgemm'), (30, 40, MAIN, 'cublasSdot')",
+    );
+    assert_eq!(spans_of(&capture.trace(), Kind::Operator), [("cublasSgemm", 10, 20), ("cublasSdot", 30, 40)]);
+}
+
+#[test]
 fn what_is_no_trace_is_refused_by_cause() {
     let endless =
         "CREATE VIEW StringIds AS WITH RECURSIVE n(id) AS (SELECT 1 UNION SELECT id + 1 FROM n) SELECT * FROM n";

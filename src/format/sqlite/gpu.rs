@@ -5,6 +5,7 @@ use foldhash::HashMap;
 use super::database::Value;
 use super::reader::{Reader, Tool, correlation, pid_of, stream_id};
 use crate::format::cupti;
+use crate::format::unrecorded::Untimed;
 use crate::trace::{
     ArgumentsId, Bytes, Cancelled, Kind, Label, LabelId, LaunchShape, Memory, NameId, Place, Shape, Span, StreamId,
     TrackKey, TrackSlot, Transfer,
@@ -17,8 +18,9 @@ macro_rules! columns {
     };
 }
 
-pub fn read(reader: &mut Reader) -> Result<(), Cancelled> {
-    let mut streams = Streams { reader, slots: HashMap::default() };
+/// Gives the operations that have no valid time.
+pub fn read(reader: &mut Reader) -> Result<Vec<Untimed>, Cancelled> {
+    let mut streams = Streams { reader, slots: HashMap::default(), untimed: Vec::new() };
     for kind in ["KERNEL", "CONCURRENT_KERNEL", "CDP_KERNEL"] {
         streams.kernels(&format!("CUPTI_ACTIVITY_KIND_{kind}"))?;
     }
@@ -26,12 +28,14 @@ pub fn read(reader: &mut Reader) -> Result<(), Cancelled> {
     streams.copies("CUPTI_ACTIVITY_KIND_MEMCPY2")?;
     streams.memsets()?;
     streams.notes("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", Label::WHOLE_GRAPH, Kind::Unrecorded)?;
-    streams.notes("CUPTI_ACTIVITY_KIND_GRAPH_HOST_NODE_AND_HOST_LAUNCH", "Host function", Kind::HostFunction)
+    streams.notes("CUPTI_ACTIVITY_KIND_GRAPH_HOST_NODE_AND_HOST_LAUNCH", "Host function", Kind::HostFunction)?;
+    Ok(streams.untimed)
 }
 
 struct Streams<'r, 'a> {
     reader: &'r mut Reader<'a>,
-    slots: HashMap<(Kind, RowPlace), TrackSlot>,
+    slots: HashMap<(Kind, RowPlace), (TrackKey, TrackSlot)>,
+    untimed: Vec<Untimed>,
 }
 
 /// A pid, device, context and stream, as a row has them.
@@ -125,10 +129,9 @@ impl Streams<'_, '_> {
     #[inline]
     fn add(&mut self, row: &[Value], kind: Kind, label: LabelId, arguments: Option<ArgumentsId>) {
         let &[start, end, pid, device, context, stream, call] = row.first_chunk().expect("the shared columns");
-        let Self { reader, slots } = self;
-        let Some(time) = reader.time(start, end) else { return };
+        let Self { reader, slots, untimed } = self;
         let key = (kind, [pid_of(pid), device.id(), context.id(), stream.id()]);
-        let &mut slot = slots.entry(key).or_insert_with(|| {
+        let &mut (track, slot) = slots.entry(key).or_insert_with(|| {
             let process = reader.process(pid_of(pid));
             // A graph that starts with a host node has INT_MAX for its device.
             let device = if device == Value::Integer(i32::MAX.into()) { Value::Null } else { device };
@@ -136,8 +139,13 @@ impl Streams<'_, '_> {
             let stream = stream_id(device, stream).unwrap_or(StreamId { device, number: 0 });
             reader.builder.meta.process_mut(process).streams.entry(stream).or_default().context = context.id();
             reader.contexts.extend(context.id().map(|context| ((process, context), device)));
-            reader.builder.slot(TrackKey::new(process, Place::Stream(stream), kind))
+            let track = TrackKey::new(process, Place::Stream(stream), kind);
+            (track, reader.builder.slot(track))
         });
-        reader.builder.push(slot, Span { time, label, correlation: correlation(call), arguments });
+        let correlation = correlation(call);
+        match reader.time(start, end) {
+            Some(time) => reader.builder.push(slot, Span { time, label, correlation, arguments }),
+            None => untimed.extend(correlation.map(|id| ((track.process, track.place), id))),
+        }
     }
 }

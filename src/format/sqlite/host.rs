@@ -129,14 +129,18 @@ fn call_label(reader: &mut Reader, table_api: Api, name: Value) -> (LabelId, Opt
 /// A table whose rows are a time, a thread and a name.
 fn read_named(reader: &mut Reader, table: &str, kind: fn(&str) -> Kind) -> Result<(), Cancelled> {
     let columns = ["start", "end", "globalTid", "nameId|textId|name", "correlationId"];
-    let mut labels: HashMap<Option<i64>, LabelId> = HashMap::default();
+    let mut labels: HashMap<i64, LabelId> = HashMap::default();
     reader.database.scan(table, columns, |[start, end, thread, name, call]| {
         // MPI leaves the end of an instant null.
         let Some(time) = reader.time(start, if end == Value::Null { start } else { end }) else { return };
-        let label = *labels.entry(name.number()).or_insert_with(|| {
+        let mut intern = || {
             let name = reader.text(name).unwrap_or("unknown".into()).into_owned();
             reader.builder.labels.add(&name, kind(&name), Shape::None)
-        });
+        };
+        let label = match name.number() {
+            Some(id) => *labels.entry(id).or_insert_with(intern),
+            None => intern(),
+        };
         let thread = reader.thread(thread);
         reader.add_to_thread(thread, Span { correlation: correlation(call), ..Span::new(time, label) });
     })

@@ -43,7 +43,7 @@ pub fn read(path: &Path, options: ReadOptions, observer: &Observer) -> Result<Tr
     };
     let mut reader = Reader::new(&database, tool)?;
     machine::read_devices(&mut reader)?;
-    gpu::read(&mut reader)?;
+    let untimed = gpu::read(&mut reader)?;
     let calls = host::read(&mut reader)?;
     waits::read(&mut reader, &calls)?;
     // In a whole capture that traced kernels, a launch with none was captured into a graph or had nothing to do.
@@ -53,7 +53,8 @@ pub fn read(path: &Path, options: ReadOptions, observer: &Observer) -> Result<Tr
         (false, false) => Doubted::Launches,
         (false, true) => Doubted::Graphs,
     };
-    unrecorded::mark_missing_work(&mut reader.builder, doubted, &[]);
+    unrecorded::mark_untimed(&mut reader.builder, &untimed);
+    unrecorded::mark_missing_work(&mut reader.builder, doubted, &untimed);
     machine::describe(&mut reader)?;
     let trace = reader.finish()?;
     if trace.tracks().is_empty() && database.is_damaged() { Err(Problem::NothingWhole) } else { Ok(trace) }
