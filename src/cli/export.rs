@@ -1,16 +1,14 @@
 //! `cuwhy export`.
 
 use std::io::{self, IsTerminal, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::Outcome;
-use super::input::InputOptions;
-use crate::format::{self, Export};
+use super::input::{InputOptions, is_input};
+use crate::format::Export;
 use crate::report;
 use crate::trace::printable;
 
@@ -54,25 +52,4 @@ pub fn run(Arguments { inputs, output, format, options }: Arguments) -> anyhow::
         writeln!(io::stderr(), "warning: {}", printable(warning))?;
     }
     Ok(if failure.is_some() { Outcome::Failed } else { Outcome::Fine })
-}
-
-/// By identity rather than by name, so that links, folders and a redirected standard input count too.
-fn is_input(output: &Path, inputs: &[PathBuf]) -> anyhow::Result<bool> {
-    let Some(target) = output.metadata().ok().filter(|found| found.is_file()) else { return Ok(false) };
-    let is_target = |found: io::Result<std::fs::Metadata>| {
-        found.is_ok_and(|found| (found.dev(), found.ino()) == (target.dev(), target.ino()))
-    };
-    for input in inputs {
-        let found = if input == Path::new("-") {
-            is_target(io::stdin().as_fd().try_clone_to_owned().and_then(|copy| std::fs::File::from(copy).metadata()))
-        } else if input.is_dir() {
-            format::files_in(input)?.iter().any(|file| is_target(file.metadata()))
-        } else {
-            is_target(input.metadata())
-        };
-        if found {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }

@@ -1,10 +1,14 @@
 //! The arguments that every command with an INPUT shares.
 
-use std::path::PathBuf;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use clap::{Args, ValueEnum, value_parser};
 
 use super::selection::SelectionOptions;
+use crate::format;
 use crate::input::Input;
 use crate::model::Profile;
 use crate::runner::{self, Backend};
@@ -105,4 +109,26 @@ pub fn own_runner() -> runner::Options {
 pub(super) fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
     Ok((name.trim().to_owned(), value.trim().to_owned()))
+}
+
+/// Whether writing `output` would replace an input. By identity rather than by name, so that links, folders and a
+/// redirected standard input count too.
+pub(super) fn is_input(output: &Path, inputs: &[PathBuf]) -> anyhow::Result<bool> {
+    let Some(target) = output.metadata().ok().filter(|found| found.is_file()) else { return Ok(false) };
+    let is_target = |found: io::Result<fs::Metadata>| {
+        found.is_ok_and(|found| (found.dev(), found.ino()) == (target.dev(), target.ino()))
+    };
+    for input in inputs {
+        let found = if input == Path::new("-") {
+            is_target(io::stdin().as_fd().try_clone_to_owned().and_then(|copy| fs::File::from(copy).metadata()))
+        } else if input.is_dir() {
+            format::files_in(input)?.iter().any(|file| is_target(file.metadata()))
+        } else {
+            is_target(input.metadata())
+        };
+        if found {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::Outcome;
 use super::console::Console;
-use super::input::InputOptions;
+use super::input::{InputOptions, is_input};
 use super::load::load;
 use crate::format::write_whole;
 use crate::report::nvprof::{self, Listing, Style, Units, View};
@@ -99,9 +99,11 @@ impl ReportOptions {
 
     /// Refuses a `--log-file` that would replace one of these files.
     pub fn spare(&self, files: &[PathBuf]) -> anyhow::Result<()> {
-        let Some(log) = self.log_file.as_ref().and_then(|log| log.canonicalize().ok()) else { return Ok(()) };
-        let is_input = log.is_file() && files.iter().any(|file| file.canonicalize().is_ok_and(|file| file == log));
-        anyhow::ensure!(!is_input, "--log-file would replace {log:?}, which is an input; name another file");
+        let Some(log) = &self.log_file else { return Ok(()) };
+        anyhow::ensure!(
+            !is_input(log, files)?,
+            "--log-file would replace {log:?}, which is an input; name another file"
+        );
         Ok(())
     }
 

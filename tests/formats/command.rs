@@ -93,3 +93,13 @@ fn a_zstd_file_is_not_taken_for_a_scenario_though_it_starts_with_a_bracket() {
     let output = cuwhy(folder.path(), &["report", "packed", "--json"], "packed");
     assert!(String::from_utf8_lossy(&output.stdout).contains("kernel_ns"), "{output:?}");
 }
+
+#[test]
+fn a_log_file_does_not_replace_a_trace_in_a_folder_that_is_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, text) = (folder.path().join("rank0.json"), r#"[{"ph":"X","name":"a","ts":1,"dur":1}]"#);
+    std::fs::write(&file, text).unwrap();
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_cuwhy"));
+    let output = command.arg("report").arg(folder.path()).arg("--log-file").arg(&file).output().unwrap();
+    assert_eq!((output.status.code(), &*std::fs::read_to_string(file).unwrap()), (Some(2), text));
+}
