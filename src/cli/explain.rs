@@ -1,6 +1,5 @@
 //! `cuwhy explain`.
 
-use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use super::Outcome;
@@ -33,13 +32,10 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     let explanation = Explanation::of(&trace);
     let scaled_wall = (!arguments.scale.is_empty()).then(|| explanation.wall_with_scaled(&trace, &arguments.scale));
     let extras = Extras { scaled_wall: scaled_wall.transpose()?, details: arguments.details };
-    let mut out = BufWriter::new(io::stdout().lock());
-    if arguments.json {
-        write_json(&trace, &explanation, &extras, &mut out)?;
-    } else {
-        write_text(&trace, &explanation, &extras, Console::Stdout.page(), &mut out)?;
-    }
-    out.flush()?;
+    Console::Stdout.print(|mut out| match arguments.json {
+        true => write_json(&trace, &explanation, &extras, &mut out),
+        false => write_text(&trace, &explanation, &extras, Console::Stdout.page(), &mut out),
+    })?;
     match trace.run.as_ref().and_then(|run| run.failure.as_ref()) {
         Some(failure) => anyhow::bail!("{failure}"),
         None => Ok(Outcome::Fine),

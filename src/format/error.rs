@@ -72,7 +72,7 @@ impl Problem {
 
 /// The cause is the error's source, so that a closed pipe can be told from a full disk.
 #[derive(Debug, thiserror::Error)]
-#[error("can't write {}", shown(file))]
+#[error("can't write {}", if file == Path::new("-") { "standard output".to_owned() } else { shown(file) })]
 pub struct WriteError {
     pub file: PathBuf,
     pub source: io::Error,

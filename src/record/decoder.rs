@@ -179,7 +179,7 @@ impl Decoder {
             Record::Variable { name, value } => _ = self.origin.variables.insert(text(name), text(value)),
             Record::Attached { driver } => {
                 self.attached = true;
-                self.builder.meta.driver = (driver > 0).then(|| format!("{}.{}", driver / 1000, driver % 1000 / 10));
+                self.builder.meta.driver = cupti::driver_version(driver);
             }
             Record::Failed { failure, detail } => self.failure = Some((failure, printable(&text(detail)).into())),
             Record::Started { time, late } => self.gaps.started(self.zero.at(time), late),

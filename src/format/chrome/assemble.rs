@@ -15,8 +15,8 @@ use super::placer::Placer;
 use crate::format::unrecorded::Doubted;
 use crate::format::{Damage, Problem, limits, unrecorded};
 use crate::trace::{
-    CallId, Correlation, Dependency, Kind, LabelId, Nanos, Place, ProcessId, Relation, Span, Trace, TraceBuilder,
-    TrackKey,
+    Action, CallId, Correlation, Dependency, Kind, LabelId, Nanos, Place, ProcessId, Relation, Span, Trace,
+    TraceBuilder, TrackKey,
 };
 
 /// The year 2001. A clock that reads more counts from 1970, since no machine has been up for that long.
@@ -213,7 +213,7 @@ fn add_syncs(
             relations.extend(call_id(process, record).map(|record| (record, Relation::RecordsEvent { stream })));
         }
         // CUPTI reports a query as a sync too, but a query waits for nothing.
-        if !call.is_some_and(|(call, _)| call.name.contains("Query")) {
+        if !call.is_some_and(|(call, _)| Action::of(&call.name) == Action::Query) {
             relations.extend(id.map(|id| (id, relation)));
         }
     }

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::batch::Events;
 use super::description::{Description, Field, Id, Row};
+use crate::format::{cupti, form, limits};
 use crate::trace::{Dependency, DeviceId, DeviceInfo, Meta, Nanos, Place, ProcessId, Run};
 
 /// The names of the metadata events that carry what Chrome's format has no word for. Viewers pass over them.
@@ -59,8 +60,8 @@ impl Metadata {
             "thread_name" => self.thread_names.extend(name().map(|name| (description.row(), name))),
             TRACE_EVENT if self.exported.is_none() => {
                 let exported: ExportedTrace = serde_json::from_slice(arguments).ok()?;
-                let is_sound = crate::format::form::is_sound(&exported.meta, exported.run.as_ref());
-                (is_sound && (Nanos::ZERO..=crate::format::limits::TIME).contains(&exported.shift)).then_some(())?;
+                let is_sound = form::is_sound(&exported.meta, exported.run.as_ref());
+                (is_sound && (Nanos::ZERO..=limits::TIME).contains(&exported.shift)).then_some(())?;
                 self.exported = Some(exported);
             }
             ROW_EVENT => {
@@ -104,8 +105,7 @@ impl Header<'_> {
     }
 
     pub fn driver(&self) -> Option<String> {
-        let version: u32 = number(self.get("cuda_driver_version")).filter(|&version| version > 0)?;
-        Some(format!("{}.{}", version / 1000, version % 1000 / 10))
+        cupti::driver_version(number(self.get("cuda_driver_version"))?)
     }
 
     /// Whether the profiler's log says that it ran out of buffers, and so stopped recording the GPU early.

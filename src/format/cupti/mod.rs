@@ -16,6 +16,11 @@ pub fn callback_name(api: Api, id: u32) -> Option<&'static str> {
     names.lines().nth(id.checked_sub(1)? as usize).filter(|name| !name.is_empty())
 }
 
+/// "13.0", from what `cuDriverGetVersion` gives. 0 is unknown.
+pub fn driver_version(number: u32) -> Option<String> {
+    (number > 0).then(|| format!("{}.{}", number / 1000, number % 1000 / 10))
+}
+
 /// A call's name as programs spell it: `cudaMemcpyAsync_ptsz_v7000` is `cudaMemcpyAsync`.
 pub fn call_name(mut name: &str) -> &str {
     let is_version = |end: &str| end.len() > 1 && end.starts_with('v') && end[1..].bytes().all(|b| b.is_ascii_digit());
