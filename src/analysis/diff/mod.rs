@@ -76,8 +76,6 @@ impl Side {
     fn new(traces: &[Trace], runs: &[Samples]) -> Self {
         let meta = &traces[0].meta;
         let parameters = traces[0].run.iter().flat_map(|run| &run.parameters);
-        let mut wholes: Vec<Nanos> = traces.iter().map(Trace::wall).collect();
-        wholes.sort();
         let streams = traces[0].tracks().iter().filter_map(|track| {
             let info = meta.process(track.key.process).streams.get(&track.key.operations_of()?);
             Some(info.and_then(|info| info.kind))
@@ -92,7 +90,7 @@ impl Side {
             streams: kinds.len(),
             has_barriers: [StreamKind::Legacy, StreamKind::Blocking].iter().all(|&kind| kinds.contains(&Some(kind))),
             warm_ups: runs.iter().map(|run| run.warm_ups.len()).sum(),
-            whole: wholes[wholes.len() / 2],
+            whole: Nanos::median(traces.iter().map(Trace::wall)).unwrap_or_default(),
         }
     }
 

@@ -104,16 +104,16 @@ fn gate_lead(decision: &Decision) -> String {
 }
 
 /// A row's figures as people read them. One that doesn't apply is empty.
-struct Cells {
-    count: String,
-    times: [String; 2],
-    delta: String,
-    ratio: String,
-    interval: String,
+pub struct Cells {
+    pub count: String,
+    pub times: [String; 2],
+    pub delta: String,
+    pub ratio: String,
+    pub interval: String,
 }
 
 impl Cells {
-    fn of(row: &Row) -> Self {
+    pub fn of(row: &Row) -> Self {
         let change = &row.change;
         let time = |side: usize| match (side, change.verdict) {
             (0, Verdict::Added) | (1, Verdict::Removed) => "-".to_owned(),

@@ -5,8 +5,8 @@ use ratatui::text::Span;
 
 use super::canvas::{Canvas, Prose, first_shown, inset};
 use super::table::{DrawnRows, Heading, Table};
-use crate::analysis::diff::{Row, Subject, Verdict, times};
-use crate::trace::Nanos;
+use crate::analysis::diff::{Row, Subject, Verdict};
+use crate::report::diff::Cells;
 use crate::tui::state::View;
 use crate::tui::theme::Role;
 
@@ -47,43 +47,24 @@ pub fn draw(canvas: &mut Canvas, area: Rect, view: &View) -> DrawnRows {
 }
 
 fn cells(canvas: &Canvas, row: &Row) -> Vec<Span<'static>> {
-    let change = &row.change;
-    let time = |side: usize| format!("{}{}", if row.is_bound[side] { "≤" } else { "" }, change.times[side]);
-    let role = match change.verdict {
+    let Cells { count, times: [a, b], delta, ratio, interval } = Cells::of(row);
+    let role = match row.change.verdict {
         // More overlap is neither good nor bad by itself.
         _ if matches!(row.subject, Subject::Overlap(_)) => Role::Faint,
         Verdict::Slower => Role::Bad,
         Verdict::Faster => Role::Good,
         _ => Role::Faint,
     };
+    let lead = if matches!(row.subject, Subject::Blocked(_)) { "blocked: " } else { "" };
     vec![
-        canvas.span(time(0), Role::Plain),
-        canvas.span(time(1), Role::Plain),
-        canvas.span(format!("{}{}", if change.delta() > Nanos::ZERO { "+" } else { "" }, change.delta()), Role::Plain),
-        canvas.span(change.ratio.map(times).unwrap_or_default(), Role::Plain),
-        canvas.span(
-            change
-                .interval
-                .filter(|[low, high]| low < high)
-                .map(|[low, high]| format!("{low:.2}–{high:.2}"))
-                .unwrap_or_default(),
-            Role::Faint,
-        ),
+        canvas.span(a, Role::Plain),
+        canvas.span(b, Role::Plain),
+        canvas.span(delta, Role::Plain),
+        canvas.span(ratio, Role::Plain),
+        canvas.span(interval, Role::Faint),
         canvas.span(row.verdict_name(), role),
-        canvas.span(
-            row.counts
-                .map(|counts| counts.map(|count| ((count * 10.0).round() / 10.0).to_string()).join("→"))
-                .unwrap_or_default(),
-            Role::Faint,
-        ),
+        canvas.span(count, Role::Faint),
         canvas.span(row.subject.kind_name(), Role::Faint),
-        canvas.span(
-            format!(
-                "{}{}",
-                if matches!(row.subject, Subject::Blocked(_)) { "blocked: " } else { "" },
-                row.subject.title()
-            ),
-            Role::Plain,
-        ),
+        canvas.span(format!("{lead}{}", row.subject.title()), Role::Plain),
     ]
 }
