@@ -13,7 +13,7 @@ use unicode_width::UnicodeWidthStr;
 use super::picture::{self, Picture, Room, Strip};
 use super::{cut, percent};
 use crate::analysis::blocking::Blocking;
-use crate::analysis::overlap::{Gpu, Host, Split};
+use crate::analysis::overlap::Split;
 use crate::timeline::{self, Class};
 use crate::trace::{Interval, Nanos, Trace};
 
@@ -31,8 +31,8 @@ const TEXT: &str = "#1f2328";
 const FAINT: &str = "#59636e";
 const RULE: &str = "#d8dee4";
 const UNPROVEN: &str = "url(#unrecorded)";
-/// Both, host only, GPU only and neither.
-const PART_COLOURS: [&str; 4] = ["#009e73", "#0072b2", "#8c959f", "#eaeef2"];
+/// Both, host only, GPU only, neither and unproven.
+const PART_FILLS: [&str; 5] = ["#009e73", "#0072b2", "#8c959f", "#eaeef2", UNPROVEN];
 
 /// Tints of Okabe and Ito's palette for colour-blind readers, light enough to take dark text.
 fn colour(class: Class) -> &'static str {
@@ -154,8 +154,11 @@ impl Canvas {
         self.legend(self.classes.iter().map(|&class| (colour(class), class.name().to_owned())).collect());
         if has_overlap {
             let names = picture::parts(&shown).map(|(name, _)| name).into_iter().chain(["GPU unproven"]);
-            let entries =
-                layers(&shown).into_iter().zip(names).filter(|&((fill, time), _)| fill != UNPROVEN || time.0 > 0);
+            let entries = PART_FILLS
+                .into_iter()
+                .zip(shown.with_unproven_apart())
+                .zip(names)
+                .filter(|&((fill, time), _)| fill != UNPROVEN || time.0 > 0);
             let entry = |((fill, time), name): ((_, Nanos), _)| {
                 (fill, format!("{name} {}", percent(time.share_of(shown.wall()))))
             };
@@ -238,9 +241,9 @@ impl Canvas {
     fn overlap(&mut self, picture: &Picture) {
         self.text(EDGE, r#" font-weight="bold""#, "Overlap");
         let mut heights = vec![(0.0, 0.0); COLUMNS];
-        for (layer, (fill, _)) in layers(&Split::default()).into_iter().enumerate() {
+        for (layer, fill) in PART_FILLS.into_iter().enumerate() {
             for ((floor, height), split) in heights.iter_mut().zip(&picture.overlap) {
-                (*floor, *height) = (*floor + *height, BAR * layers(split)[layer].1.share_of(split.wall()));
+                (*floor, *height) = (*floor + *height, BAR * split.with_unproven_apart()[layer].share_of(split.wall()));
             }
             self.columns(fill, &heights);
         }
@@ -261,18 +264,6 @@ impl Canvas {
         }
         self.y += ROW;
     }
-}
-
-/// The four parts with unproven GPU time taken out of them, as a fifth, each with its fill.
-fn layers(split: &Split) -> [(&'static str, Nanos); 5] {
-    let [both, host, gpu, neither] = PART_COLOURS;
-    [
-        (both, split.both()),
-        (host, split.time(Host::Working, Gpu::Idle)),
-        (gpu, split.gpu(Gpu::Working) - split.both()),
-        (neither, split.neither()),
-        (UNPROVEN, split.gpu(Gpu::Unproven)),
-    ]
 }
 
 fn x_of(picture: &Picture, instant: Nanos) -> f64 {

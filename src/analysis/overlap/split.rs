@@ -69,6 +69,12 @@ impl Split {
         self.gpu(Gpu::Idle) - self.time(Host::Working, Gpu::Idle)
     }
 
+    /// For drawing: both, host only, GPU only and neither with the unproven time taken out of them, and then that time.
+    pub fn with_unproven_apart(&self) -> [Nanos; 5] {
+        let (host_only, gpu_only) = (self.time(Host::Working, Gpu::Idle), self.gpu(Gpu::Working) - self.both());
+        [self.both(), host_only, gpu_only, self.neither(), self.gpu(Gpu::Unproven)]
+    }
+
     fn combine(self, other: Self, with: impl Fn(Nanos, Nanos) -> Nanos) -> Self {
         Self(std::array::from_fn(|host| std::array::from_fn(|gpu| with(self.0[host][gpu], other.0[host][gpu]))))
     }

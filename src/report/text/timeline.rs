@@ -7,7 +7,7 @@ use std::io;
 use unicode_width::UnicodeWidthStr;
 
 use super::{PART_INKS, Sheet};
-use crate::analysis::overlap::{Gpu, Split};
+use crate::analysis::overlap::Split;
 use crate::report::picture::{self, Picture, Room, Strip};
 use crate::report::{Ink, Page, cut, fit};
 use crate::timeline::{self, Cell, Class, Queues};
@@ -188,13 +188,8 @@ fn draw(trace: &Trace, strip: &Strip, marks: &[Mark]) -> Vec<(Ink, String)> {
 }
 
 fn overlap_glyph(split: &Split) -> (Ink, &'static str) {
-    let parts = picture::parts(split);
-    let largest = (0..parts.len()).max_by_key(|&part| parts[part].1).expect("there are four parts");
-    if split.wall() == Nanos::ZERO {
-        (Ink::Plain, " ")
-    } else if split.gpu(Gpu::Unproven) > split.wall() / 2 {
-        (Ink::Faint, "?")
-    } else {
-        (PART_INKS[largest], ["█", "h", "g", "."][largest])
-    }
+    let [both, host, gpu, neither] = PART_INKS;
+    let glyphs = [(both, "█"), (host, "h"), (gpu, "g"), (neither, "."), (Ink::Faint, "?")];
+    let present = glyphs.into_iter().zip(split.with_unproven_apart()).filter(|&(_, time)| time > Nanos::ZERO);
+    present.max_by_key(|&(_, time)| time).map_or((Ink::Plain, " "), |(glyph, _)| glyph)
 }

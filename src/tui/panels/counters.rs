@@ -5,7 +5,7 @@ use ratatui::style::Style;
 use unicode_width::UnicodeWidthStr;
 
 use super::canvas::{Canvas, low_level, rate, skip};
-use crate::analysis::overlap::{Gpu, Host, Split};
+use crate::analysis::overlap::{Host, Split};
 use crate::timeline::{Class, Viewport};
 use crate::trace::{Nanos, ProcessId, percent};
 use crate::tui::counter::Counter;
@@ -86,15 +86,8 @@ impl Overlap {
         (glyphs[usize::from(theme.is_ascii)], style)
     }
 
-    /// Unproven time counts only as that, so no instant is in two states.
     fn time_in(self, split: &Split) -> Nanos {
-        match self {
-            Self::Both => split.both(),
-            Self::HostOnly => split.time(Host::Working, Gpu::Idle),
-            Self::GpuOnly => split.gpu(Gpu::Working) - split.both(),
-            Self::Neither => split.neither(),
-            Self::Unproven => split.gpu(Gpu::Unproven),
-        }
+        split.with_unproven_apart()[self as usize]
     }
 
     /// The state that takes most of a column.
