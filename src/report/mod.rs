@@ -9,7 +9,7 @@ mod picture;
 pub mod svg;
 pub mod text;
 
-pub use page::{Ink, Page, cut, fit};
+pub use page::{Ink, Page, cut, fit, wrap};
 
 use crate::analysis::summary::by_label;
 use crate::trace::{Label, Place, Trace, percent};

@@ -1,7 +1,10 @@
 //! How wide a text report may be, and whether it has colour.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
+use regex::Regex;
+use textwrap::{WordSeparator, WordSplitter, WrapAlgorithm};
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
@@ -62,6 +65,19 @@ pub fn fit(text: &str, width: usize) -> String {
     let text = cut(text, width);
     let padding = width.saturating_sub(text.width());
     text + &" ".repeat(padding)
+}
+
+/// Printable lines of at most `width` columns. A number stays with its unit, and so do words around a no-break space.
+pub fn wrap(text: &str, width: usize) -> Vec<String> {
+    static NUMBER_AND_UNIT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"([0-9]) ((?:n|µ|m|)s|[KMG]iB)").expect("a valid pattern"));
+    let options = textwrap::Options::new(width.max(1))
+        .word_separator(WordSeparator::AsciiSpace)
+        .word_splitter(WordSplitter::NoHyphenation)
+        .wrap_algorithm(WrapAlgorithm::FirstFit);
+    let text = printable(text);
+    let text = NUMBER_AND_UNIT.replace_all(&text, "$1\u{a0}$2");
+    textwrap::wrap(&text, options).iter().map(|line| line.replace('\u{a0}', " ")).collect()
 }
 
 #[cfg(test)]

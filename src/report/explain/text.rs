@@ -1,26 +1,19 @@
 //! The explanation that people read: the verdict, what to fix, then where the time went.
 
 use std::io::{self, Write};
-use std::sync::LazyLock;
 
-use regex::Regex;
-use textwrap::{WordSeparator, WordSplitter, WrapAlgorithm};
 use unicode_width::UnicodeWidthStr;
 
 use super::Extras;
 use crate::analysis::blocking::Evidence;
 use crate::analysis::explain::{Bound, Cause, Explanation, Finding, Origin, Shares, percent};
-use crate::report::{Ink, Page, counted, cut, fit};
+use crate::report::{Ink, Page, counted, cut, fit, wrap};
 use crate::trace::{Check, Nanos, Trace, Verdict, printable};
 
 const ORIGINS_SHOWN: usize = 3;
 const PATH_ROWS: usize = 6;
 const CALLS_SHOWN: usize = 20;
 const FAULTS_SHOWN: usize = 5;
-
-/// These stay on one line.
-static NUMBER_AND_UNIT: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"([0-9]) ((?:n|µ|m|)s|[KMG]iB)").expect("a valid pattern"));
 
 /// The verdict and the top findings, for a command that has more to print.
 pub fn write_brief(explanation: &Explanation, page: Page, out: &mut dyn Write) -> io::Result<()> {
@@ -93,14 +86,8 @@ impl<'a> Writer<'a> {
 
     /// `lead` starts the first line, and its width indents the others.
     fn wrapped(&self, lead: &str, text: &str) -> String {
-        let indent = " ".repeat(lead.width());
-        let options = textwrap::Options::new(self.page.width)
-            .initial_indent(lead)
-            .subsequent_indent(&indent)
-            .word_separator(WordSeparator::AsciiSpace)
-            .word_splitter(WordSplitter::NoHyphenation)
-            .wrap_algorithm(WrapAlgorithm::FirstFit);
-        textwrap::fill(&NUMBER_AND_UNIT.replace_all(text, "$1\u{a0}$2"), options).replace('\u{a0}', " ")
+        let lines = wrap(text, self.page.width.saturating_sub(lead.width()));
+        format!("{lead}{}", lines.join(&format!("\n{}", " ".repeat(lead.width()))))
     }
 
     fn paragraph(&mut self, lead: &str, text: &str) -> io::Result<()> {

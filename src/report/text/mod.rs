@@ -9,11 +9,11 @@ use std::io::{self, Write};
 use unicode_width::UnicodeWidthStr;
 
 use super::picture::{self, Picture};
-use super::{Ink, Page, counted, cut, fit, percent};
+use super::{Ink, Page, counted, cut, fit, percent, wrap};
 use crate::analysis::blocking::Blocking;
 use crate::analysis::overlap::{self, Gpu, Host, Split};
 use crate::analysis::summary::{self, Totals};
-use crate::trace::{Nanos, Trace, printable};
+use crate::trace::{Nanos, Source, Trace};
 
 pub fn write(trace: &Trace, page: Page, out: &mut dyn Write) -> io::Result<()> {
     let draw = || {
@@ -70,11 +70,7 @@ impl Sheet<'_> {
     /// Wraps `text` after `lead`, and lines its later lines up under its first.
     pub fn paragraph(&mut self, lead: (Ink, &str), ink: Ink, text: &str) -> io::Result<()> {
         let indent = " ".repeat(lead.1.width());
-        let options = textwrap::Options::new(self.page.width.saturating_sub(indent.len()).max(1))
-            .wrap_algorithm(textwrap::WrapAlgorithm::FirstFit)
-            .word_splitter(textwrap::WordSplitter::NoHyphenation)
-            .word_separator(textwrap::WordSeparator::AsciiSpace);
-        for (index, line) in textwrap::wrap(&printable(text), options).iter().enumerate() {
+        for (index, line) in wrap(text, self.page.width.saturating_sub(indent.len())).iter().enumerate() {
             self.line(&[if index == 0 { lead } else { (Ink::Plain, &indent) }, (ink, line)])?;
         }
         Ok(())
@@ -89,7 +85,7 @@ fn write_heading(sheet: &mut Sheet, trace: &Trace, totals: &Totals) -> io::Resul
     let meta = &trace.meta;
     let (source, wall) = (meta.source.to_string(), totals.wall.to_string());
     let title = cut(&meta.title, sheet.page.width - source.len() - wall.width() - 6);
-    let ink = if meta.source == crate::trace::Source::Simulated { Ink::Yellow } else { Ink::Plain };
+    let ink = if meta.source == Source::Simulated { Ink::Yellow } else { Ink::Plain };
     let dot = (Ink::Faint, " · ");
     sheet.line(&[(Ink::Strong, &title), dot, (ink, &source), dot, (Ink::Strong, &wall)])?;
     let mut lines = vec![super::provenance(trace).join(" · "), contents(totals)];

@@ -6,7 +6,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
-use crate::report::cut;
+use crate::report::{cut, wrap};
 use crate::trace::printable;
 use crate::tui::theme::{Role, Theme};
 
@@ -154,18 +154,10 @@ impl Prose {
 
     /// `lead` starts the first line, and its width indents the others.
     pub fn hanging(&mut self, lead: &str, lead_role: Role, text: &str, role: Role) {
-        let (lead, text) = (printable(lead), printable(text));
-        let options = textwrap::Options::new(self.width.saturating_sub(lead.width()).max(8));
-        let options = options
-            .word_separator(textwrap::WordSeparator::AsciiSpace)
-            .wrap_algorithm(textwrap::WrapAlgorithm::FirstFit);
-        // A number stays with its unit.
-        let text = [" ns", " µs", " ms", " MiB", " KiB", " GiB"]
-            .iter()
-            .fold(text.into_owned(), |text, unit| text.replace(unit, &unit.replace(' ', "\u{a0}")));
-        for (index, part) in textwrap::wrap(&text, options).into_iter().enumerate() {
+        let lead = printable(lead);
+        for (index, part) in wrap(text, self.width.saturating_sub(lead.width()).max(8)).into_iter().enumerate() {
             let lead = if index == 0 { lead.to_string() } else { " ".repeat(lead.width()) };
-            let spans = [(lead, lead_role), (part.replace('\u{a0}', " "), role)];
+            let spans = [(lead, lead_role), (part, role)];
             self.lines.push(spans.map(|(text, role)| Span::styled(text, self.theme.text(role))).into_iter().collect());
         }
     }
