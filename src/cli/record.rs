@@ -15,7 +15,7 @@ use super::Outcome;
 use super::console::Console;
 use super::report::ReportOptions;
 use crate::analysis::explain::Explanation;
-use crate::record::{Captures, FileName, Options, Program, RecordError, Session};
+use crate::record::{Captures, FileName, Options, Program, RecordError, Scope, Session};
 use crate::report;
 use crate::trace::{Bytes, Nanos, Observer, Trace, UnitError};
 use save::Destination;
@@ -84,7 +84,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         duration: arguments.duration,
         size_limit: arguments.size_limit,
         variables: arguments.output.iter().flat_map(FileName::variables).cloned().collect(),
-        operations_only: false,
+        scope: Scope::Everything,
     };
     let mut session = Session::new(&options)?;
     let mut command = Command::new(&arguments.command[0]);

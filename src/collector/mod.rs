@@ -50,13 +50,15 @@ pub enum Timing<Event> {
     Known(Record),
     Kernel { work: WorkId, device: DeviceId, slot: Slot },
     HostFunction { work: WorkId, slot: Slot },
-    Events { work: WorkId, device: DeviceId, before: Event, after: After<Event>, basis: Basis },
+    Between { work: WorkId, device: DeviceId, before: Moment<Event>, after: Moment<Event>, basis: Basis },
 }
 
-pub enum After<Event> {
+/// A time on either side of some work.
+#[derive(Clone, Copy)]
+pub enum Moment<Event> {
     Event(Event),
-    /// The stream was seen to be idle when the call had returned, at this time.
-    Return(Nanos),
+    /// The start of its call, or a return at which its stream was seen to be idle.
+    Host(Nanos),
 }
 
 /// How a span's ends are known.
@@ -66,6 +68,10 @@ pub enum Basis {
     Exact,
     /// From events on either side of it.
     Events,
+    /// A copy or memset that ends at an event. Its start is only a time before which it can't have begun.
+    EndEvent,
+    /// The same, ending with the return of its call.
+    Return,
     /// From events on either side of its graph's launch. It stands for each node that doesn't time itself.
     WholeGraph,
 }
@@ -109,8 +115,8 @@ pub struct Closing {
 struct Ended {
     work: WorkId,
     device: DeviceId,
-    start: DeviceTime,
-    end: After<DeviceTime>,
+    start: Moment<DeviceTime>,
+    end: Moment<DeviceTime>,
     basis: Basis,
 }
 
@@ -236,21 +242,22 @@ impl<C: Clocks> State<C> {
             }
             Timing::Kernel { work, device, slot } => {
                 let Some((start, end)) = self.clocks.kernel_time(device, slot) else { return Some(timing) };
-                self.ended.push(Ended { work, device, start, end: After::Event(end), basis: Basis::Exact });
+                let (start, end) = (Moment::Event(start), Moment::Event(end));
+                self.ended.push(Ended { work, device, start, end, basis: Basis::Exact });
             }
-            Timing::Events { work, device, before, after, basis } => {
-                let end = match &after {
-                    After::Event(event) => self.clocks.event_time(device, event).map(After::Event),
-                    After::Return(time) => Some(After::Return(*time)),
+            Timing::Between { work, device, before, after, basis } => {
+                let mut read = |moment: &Moment<C::Event>| match moment {
+                    Moment::Event(event) => self.clocks.event_time(device, event).map(Moment::Event),
+                    Moment::Host(time) => Some(Moment::Host(*time)),
                 };
-                let Some((end, start)) = end.and_then(|end| Some((end, self.clocks.event_time(device, &before)?)))
-                else {
-                    return Some(Timing::Events { work, device, before, after, basis });
+                let Some((end, start)) = read(&after).and_then(|end| Some((end, read(&before)?))) else {
+                    return Some(Timing::Between { work, device, before, after, basis });
                 };
                 self.ended.push(Ended { work, device, start, end, basis });
-                self.clocks.recycle(device, before);
-                if let After::Event(event) = after {
-                    self.clocks.recycle(device, event);
+                for moment in [before, after] {
+                    if let Moment::Event(event) = moment {
+                        self.clocks.recycle(device, event);
+                    }
                 }
             }
         }
@@ -260,16 +267,18 @@ impl<C: Clocks> State<C> {
     fn map_ended(&mut self, is_last_chance: bool) {
         for ended in std::mem::take(&mut self.ended) {
             let map = &self.maps[ended.device.0 as usize];
-            let latest = if let After::Event(end) = ended.end { end } else { ended.start };
-            if !is_last_chance && !map.reaches(latest) {
+            let on_host = |moment| match moment {
+                Moment::Event(time) => (is_last_chance || map.reaches(time)).then(|| map.to_host(time)),
+                Moment::Host(time) => Some(time),
+            };
+            let Some((start, end)) = on_host(ended.start).zip(on_host(ended.end)) else {
                 self.ended.push(ended);
                 continue;
-            }
-            let start = map.to_host(ended.start);
-            let time = match ended.end {
-                After::Event(end) => Interval::new(start, map.to_host(end).max(start)),
-                // Work shorter than the clock's uncertainty may seem to start after the return that proves it ended.
-                After::Return(end) => Interval::new(start.min(end), end),
+            };
+            // Work shorter than the clock's uncertainty may seem to end before it starts. The host's time then stands.
+            let time = match ended.start {
+                Moment::Event(_) => Interval::new(start.min(end), end),
+                Moment::Host(_) => Interval::new(start, end.max(start)),
             };
             self.emit(Record::Work(WorkSpan { work: ended.work, time, basis: ended.basis }));
         }
@@ -349,9 +358,8 @@ mod tests {
         let (work, device, basis) = (WorkId { step: 0, node: 0 }, DeviceId(0), Basis::Events);
         let time = Interval::new(Nanos::millis(400), Nanos::millis(800));
         let timings = collector.timings();
-        timings
-            .send(Timing::Events { work, device, before: time.start, after: After::Event(time.end), basis })
-            .unwrap();
+        let (before, after) = (Moment::Event(time.start), Moment::Event(time.end));
+        timings.send(Timing::Between { work, device, before, after, basis }).unwrap();
         timings.send(Timing::Kernel { work, device, slot: Slot(0) }).unwrap();
         now.store(Nanos::seconds(1).0, Ordering::SeqCst);
 

@@ -20,6 +20,6 @@ pub use profile::{HostCosts, Latencies, Profile, ProfileError, Rates};
 pub(crate) use program::index_type;
 pub use program::{
     Call, CallIndex, Copy, EventIndex, GraphIndex, GraphNode, Kernel, Program, Resource, Stream, StreamIndex,
-    ThreadIndex, TimedCall, Work, WorkIndex,
+    ThreadIndex, TimedCall, Work, WorkIndex, is_staged,
 };
 pub use settings::Settings;

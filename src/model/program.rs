@@ -168,6 +168,17 @@ pub enum Work {
     HostFunction { time: Nanos },
 }
 
+impl Work {
+    pub fn resource(&self) -> Option<Resource> {
+        match *self {
+            Self::Kernel(_) => Some(Resource::Multiprocessors),
+            Self::Copy(copy) => Resource::of_copy(copy.direction()),
+            Self::Memset { memory, .. } => Some(Resource::of_memset(memory)),
+            Self::HostFunction { .. } => None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Kernel {
     /// 0 for a kernel that is to take no room on the multiprocessors.
@@ -194,6 +205,15 @@ impl Copy {
     pub fn direction(&self) -> Direction {
         Direction::between(self.from, self.to, self.peer.is_some())
     }
+
+    pub fn is_staged(&self) -> bool {
+        is_staged(self.from, self.to)
+    }
+}
+
+/// Whether a copy goes through the driver's pinned buffers.
+pub fn is_staged(from: Memory, to: Memory) -> bool {
+    [from, to].contains(&Memory::Pageable) && Direction::between(from, to, false) != Direction::HostToHost
 }
 
 /// What operations on one device compete for.

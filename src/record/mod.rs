@@ -29,6 +29,7 @@ pub use file_name::{FileName, FileNameError};
 pub use probe::{OperationProbe, TimedOperation};
 pub use program::Program;
 pub use session::{Options, Session, is_being_profiled};
+pub use wire::Scope;
 
 use crate::toolkit::Component;
 

@@ -4,9 +4,9 @@ use std::process::Command;
 
 use foldhash::HashMap;
 
-use super::{Captures, Decoder, Options, RecordError, Session};
+use super::{Captures, Decoder, Options, RecordError, Scope, Session};
 use crate::toolkit::Component;
-use crate::trace::{Interval, Kind, Nanos, Shape, StreamId, ThreadId};
+use crate::trace::{Interval, Kind, Nanos, Shape, ThreadId};
 
 /// Times are those of `CLOCK_MONOTONIC`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -14,8 +14,6 @@ pub struct TimedOperation {
     pub kind: Kind,
     pub name: String,
     pub shape: Shape,
-    /// By CUPTI's numbering.
-    pub stream: StreamId,
     pub time: Interval,
     /// The call that submitted it, on the thread with this system id.
     pub call: Option<(ThreadId, Interval)>,
@@ -26,15 +24,15 @@ pub struct OperationProbe(Session);
 
 impl OperationProbe {
     /// Leaves the command as it was if there is no CUPTI, or another profiler has it.
-    pub fn attach(command: &mut Command) -> Result<Self, RecordError> {
+    pub fn attach(command: &mut Command, scope: Scope) -> Result<Self, RecordError> {
         Component::Cupti.find().next().ok_or(RecordError::NoCupti)?;
-        let session = Session::new(&Options { operations_only: true, ..Options::default() })?;
+        let session = Session::new(&Options { scope, ..Options::default() })?;
         session.inject(command);
         Ok(Self(session))
     }
 
-    /// Every kernel, copy and memset, in the order of their calls, up to the child's `cuProfilerStop` if it made
-    /// one. The child must have left by a normal exit.
+    /// Every kernel, copy and memset, in the order of their calls, but for those that the child made between
+    /// `cuProfilerStop` and `cuProfilerStart`. The child must have left by a normal exit.
     pub fn finish(self) -> Result<Vec<TimedOperation>, RecordError> {
         let mut captures = Captures::new(self.0.folder());
         captures.read()?;
@@ -54,8 +52,7 @@ impl OperationProbe {
         });
         let calls: HashMap<_, _> = calls.collect();
         let operations = trace.spans().filter_map(|(at, span)| {
-            Some(TimedOperation {
-                stream: trace.track(at.track).key.operations_of()?,
+            trace.track(at.track).key.operations_of().map(|_| TimedOperation {
                 kind: trace.label(&span).kind,
                 shape: trace.label(&span).shape,
                 name: trace.name(&span).to_owned(),

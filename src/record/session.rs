@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use super::RecordError;
 use super::decoder::{CUDA_SETTINGS, RANK_VARIABLES};
-use super::wire::{self, Settings, Wire};
+use super::wire::{self, Scope, Settings, Wire};
 use crate::format::cupti::{call_name, callback_name};
 use crate::trace::{Action, Api, Bytes, Mode, Nanos};
 
@@ -35,8 +35,7 @@ pub struct Options {
     pub size_limit: Bytes,
     /// Environment variables that file names need.
     pub variables: Vec<String>,
-    /// Only GPU operations and the calls that submit them, at the least cost.
-    pub operations_only: bool,
+    pub scope: Scope,
 }
 
 impl Default for Options {
@@ -47,7 +46,7 @@ impl Default for Options {
             duration: None,
             size_limit: Bytes::mib(512),
             variables: Vec::new(),
-            operations_only: false,
+            scope: Scope::Everything,
         }
     }
 }
@@ -122,7 +121,7 @@ fn settings(options: &Options) -> Settings {
         not_before: (wire::now() + unsigned(options.delay)).min(i64::MAX as u64),
         on_request: options.on_request,
         duration: options.duration.map_or(0, unsigned),
-        operations_only: options.operations_only,
+        scope: options.scope,
         blocking_calls,
         launch_calls,
         variables: known_variables.chain(options.variables.iter().cloned()).collect(),

@@ -170,7 +170,7 @@ macro_rules! enums {
 }
 
 structs! {
-    #[derive(Debug, Clone, Default)]
+    #[derive(Debug, Clone)]
     pub struct Settings {
         /// Bytes of capture after which a process stops recording.
         pub size_limit: u64,
@@ -180,8 +180,7 @@ structs! {
         pub on_request: bool,
         /// Counted from the start of recording; 0 for no end.
         pub duration: u64,
-        /// Only GPU operations and the calls that submit them, handed over when the process exits.
-        pub operations_only: bool,
+        pub scope: Scope,
         /// Calls that get a stack, without suffixes.
         pub blocking_calls: Vec<String>,
         /// Kernel launches, which get a stack under `CUDA_LAUNCH_BLOCKING`.
@@ -212,6 +211,15 @@ structs! {
 }
 
 enums! {
+    /// What is recorded. The narrow ones cost least, and are handed over only when the process exits.
+    pub enum Scope {
+        1 => Everything,
+        /// GPU operations and the calls that submit them.
+        2 => Operations,
+        /// The same without kernels.
+        3 => Transfers,
+    }
+
     pub enum Failure {
         1 => NoCupti,
         2 => CuptiTaken,

@@ -8,6 +8,7 @@ mod names;
 mod pass;
 mod results;
 mod sim;
+mod starts;
 
 use std::path::PathBuf;
 
@@ -63,7 +64,7 @@ pub enum RunError {
     Cancelled(#[from] Cancelled),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 enum PassKind {
     WarmUp,
     Timed,
@@ -141,7 +142,6 @@ pub fn run(plan: &Plan, options: &Options, mut observer: Observer) -> Result<(Tr
 }
 
 /// Timed and uninstrumented passes alternate, so that a drift in the machine's speed touches both alike.
-/// Under CUPTI they can't: it is switched off once, after the last timed pass.
 fn pass_kinds(options: &Options, timing: Timing) -> Vec<PassKind> {
     if timing == Timing::Simulated {
         return vec![PassKind::Timed; options.repeat.unwrap_or(1).max(1) as usize];
@@ -151,9 +151,5 @@ fn pass_kinds(options: &Options, timing: Timing) -> Vec<PassKind> {
     let turns = (0..timed.max(uninstrumented)).flat_map(|turn| {
         [(turn < timed).then_some(PassKind::Timed), (turn < uninstrumented).then_some(PassKind::Uninstrumented)]
     });
-    let mut kinds: Vec<_> = std::iter::once(PassKind::WarmUp).chain(turns.flatten()).collect();
-    if timing == Timing::Cupti {
-        kinds.sort();
-    }
-    kinds
+    std::iter::once(PassKind::WarmUp).chain(turns.flatten()).collect()
 }

@@ -72,14 +72,14 @@ enum Demand {
 }
 
 fn demand_of(work: &Work) -> Demand {
-    let (resource, time) = match *work {
-        Work::Kernel(Kernel { blocks: 0, block_time: time, .. }) => (None, time),
+    let time = match *work {
+        Work::Kernel(Kernel { blocks: 0, block_time: time, .. }) => return Demand::Own(time),
         Work::HostFunction { time } => return Demand::CallbackThread(time),
         Work::Kernel(kernel) => return Demand::Multiprocessors(kernel),
-        Work::Memset { memory, time, .. } => (Some(Resource::of_memset(memory)), time),
-        Work::Copy(copy) => (Resource::of_copy(copy.direction()), copy.transfer),
+        Work::Memset { time, .. } => time,
+        Work::Copy(copy) => copy.transfer,
     };
-    match resource {
+    match work.resource() {
         Some(Resource::Multiprocessors) => Demand::Multiprocessors(Kernel { blocks: 1, threads: 32, block_time: time }),
         Some(Resource::UploadEngine) => Demand::Link(Way::Up, time),
         Some(Resource::DownloadEngine) => Demand::Link(Way::Down, time),

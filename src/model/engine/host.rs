@@ -4,7 +4,7 @@ use super::staging::Pipeline;
 use super::{Engine, Event, Waiter};
 use crate::model::blocking::needs_lock_of;
 use crate::model::{Call, CallIndex, Hold, OperationIndex, Release, ThreadIndex, Work};
-use crate::trace::{Direction, Memory, Nanos};
+use crate::trace::Nanos;
 
 #[derive(Debug, Clone)]
 pub struct Thread {
@@ -110,8 +110,7 @@ impl Engine<'_> {
     fn open_pipeline(&mut self, call: Call, hold: Hold, thread: ThreadIndex) {
         if let Call::Submit { work, .. } = call
             && let Work::Copy(copy) = self.program.work(work)
-            && (copy.from == Memory::Pageable || copy.to == Memory::Pageable)
-            && copy.direction() != Direction::HostToHost
+            && copy.is_staged()
         {
             let pipeline = Pipeline::new(copy, self.profile, thread, hold.release == Release::Staged);
             self.pipelines.insert(hold.operation, pipeline);

@@ -6,7 +6,7 @@
 use std::alloc::{self, Layout};
 use std::collections::HashMap;
 
-use super::wire;
+use super::wire::{self, Scope};
 
 /// The smallest holds about four launches.
 const SIZES: (usize, usize) = (1 << 10, 1 << 20);
@@ -26,6 +26,7 @@ pub struct Buffers {
     lent: HashMap<usize, Loan>,
     /// The addresses of zeroed buffers, by size.
     spare: HashMap<usize, Vec<usize>>,
+    smallest: usize,
     allocated: usize,
     lent_last_period: usize,
     lent_this_period: usize,
@@ -34,9 +35,14 @@ pub struct Buffers {
 }
 
 impl Buffers {
+    /// Where nothing is handed over before the exit, small buffers would only hold up the calls that ask for them.
+    pub fn new(scope: Scope) -> Self {
+        Self { smallest: if scope == Scope::Everything { SIZES.0 } else { SIZES.1 }, ..Self::default() }
+    }
+
     pub fn lend(&mut self) -> Option<(*mut u8, usize)> {
         let demand = (self.lent_last_period + self.lent_this_period) / SHARE;
-        let (size, time) = (1 << demand.clamp(SIZES.0, SIZES.1).ilog2(), wire::now());
+        let (size, time) = (1 << demand.clamp(self.smallest, SIZES.1).ilog2(), wire::now());
         let Some(buffer) = self.spare.get_mut(&size).and_then(Vec::pop).or_else(|| self.allocate(size)) else {
             self.refused_since.get_or_insert(time);
             return None;

@@ -1,7 +1,7 @@
 //! What the recorder does about each runtime and driver call. Ids differ between releases, so names decide.
 
 use super::cupti::{Cupti, DRIVER_API, RUNTIME_API};
-use super::wire::{CALLBACK_IDS, Settings};
+use super::wire::{CALLBACK_IDS, Scope, Settings};
 use crate::model;
 
 /// Called by the recorder itself, to learn whether records still reach it.
@@ -56,9 +56,11 @@ impl Call {
         let stem = plain.strip_prefix("cuda").or(plain.strip_prefix("cu")).unwrap_or_default();
         let starts_with_one_of = |starts: &str| starts.split(' ').any(|start| stem.starts_with(start));
         let switches_to = matches!(stem, "ProfilerStart" | "ProfilerStop").then_some(stem == "ProfilerStart");
-        if settings.operations_only {
-            let muted = !starts_with_one_of("Launch GraphLaunch Memcpy Memset");
-            return Self { name, muted, switches_to, ..Self::default() };
+        let only = |starts| Self { name, muted: !starts_with_one_of(starts), switches_to, ..Self::default() };
+        match settings.scope {
+            Scope::Transfers => return only("Memcpy Memset"),
+            Scope::Operations => return only("Memcpy Memset Launch GraphLaunch"),
+            Scope::Everything => {}
         }
         let is_in = |names: &[String]| names.iter().any(|listed| listed == plain);
         Self {

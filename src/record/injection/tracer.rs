@@ -11,14 +11,14 @@ use super::cupti::{self, Cupti, kind};
 use super::python_stack::Python;
 use super::recorder::Recorder;
 use super::system::{self, Library};
-use super::wire::{self, Failure, Record, Settings};
+use super::wire::{self, Failure, Record, Scope, Settings};
 use super::{callbacks, lock, with_recorder};
 use crate::toolkit::{self, Component};
 
 /// What exists. These stay on throughout, since each is reported once, when it is made.
 const RESOURCES: [u32; 3] = [kind::DEVICE, kind::CONTEXT, kind::STREAM];
 const CALLS: [u32; 2] = [kind::DRIVER, kind::RUNTIME];
-const OPERATIONS: [u32; 4] = [kind::CONCURRENT_KERNEL, kind::MEMCPY, kind::PEER_MEMCPY, kind::MEMSET];
+const TRANSFERS: [u32; 3] = [kind::MEMCPY, kind::PEER_MEMCPY, kind::MEMSET];
 
 type DriverVersion = extern "C" fn(&mut u32) -> u32;
 
@@ -34,7 +34,7 @@ pub struct Tracer {
     pub stopped: AtomicU64,
     heartbeat: Option<DriverVersion>,
     subscriber: usize,
-    operations_only: bool,
+    scope: Scope,
     buffers: Mutex<Buffers>,
     translator: Mutex<Translator>,
 }
@@ -56,8 +56,8 @@ impl Tracer {
             stopped: AtomicU64::new(0),
             heartbeat,
             subscriber,
-            operations_only: settings.operations_only,
-            buffers: Mutex::default(),
+            scope: settings.scope,
+            buffers: Mutex::new(Buffers::new(settings.scope)),
             translator: Mutex::default(),
             cupti,
         })
@@ -106,7 +106,12 @@ impl Tracer {
     }
 
     fn other_kinds(&self) -> impl Iterator<Item = u32> {
-        OPERATIONS.into_iter().chain((!self.operations_only).then_some(kind::OVERHEAD))
+        let more: &[u32] = match self.scope {
+            Scope::Everything => &[kind::CONCURRENT_KERNEL, kind::OVERHEAD],
+            Scope::Operations => &[kind::CONCURRENT_KERNEL],
+            Scope::Transfers => &[],
+        };
+        TRANSFERS.iter().chain(more).copied()
     }
 
     /// Returns false in early releases, which can only trace every call or none.
@@ -123,10 +128,10 @@ impl Tracer {
     /// Has CUPTI hand over its finished records, or with `last` all of them. Returns the time until which the
     /// capture is complete.
     pub fn flush(&self, recorder: &Recorder, last: bool) -> u64 {
-        if self.operations_only && !last {
+        if self.scope != Scope::Everything && !last {
             return 0;
         }
-        let heartbeat = self.heartbeat.filter(|_| recorder.is_recording() && !self.operations_only);
+        let heartbeat = self.heartbeat.filter(|_| recorder.is_recording() && self.scope == Scope::Everything);
         heartbeat.inspect(|driver_version| _ = driver_version(&mut 0));
         (self.cupti.flush)(0);
         if last {

@@ -3,8 +3,8 @@
 use foldhash::HashSet;
 
 use crate::collector::{Basis, WorkId, WorkSpan};
-use crate::model::{Call, CallIndex, Profile, Program, Role, Work, simulate};
-use crate::record::TimedOperation;
+use crate::model::{Call, CallIndex, Profile, Program, Resource, Role, Work, simulate};
+use crate::record::{Scope, TimedOperation};
 use crate::runner::RunError;
 use crate::runner::pass::{InnerWork, Pass};
 use crate::scenario::{Op, Plan};
@@ -18,29 +18,41 @@ pub fn sees(op: &Op) -> bool {
     !matches!(op, Op::Copy { from, to, .. } if ![from.memory, to.memory].contains(&Memory::Device))
 }
 
-/// CUPTI costs about twice what events do, so it is worth it only for kernels that can't time themselves, or where
-/// copies and memsets would spend a tenth of the run waiting inside their events. The simulator says if they would.
-pub fn suited_timing(plan: &Plan, program: &Program, profile: &Profile) -> Timing {
+/// Tracing kernels slows each launch, so it is left out where all of them time themselves.
+pub fn scope(plan: &Plan) -> Scope {
     let is_foreign_kernel = |op: &Op| matches!(op, Op::Launch { .. } | Op::Blas { .. }) && !op.can_time_itself();
     let mut nodes = plan.graphs.iter().flat_map(|graph| &graph.nodes);
-    let needs_it = plan.actions.iter().any(|action| is_foreign_kernel(&action.op))
-        || nodes.any(|node| !plan.action(node.action).op.can_time_itself())
-        || transfers_wait_much(program, profile);
+    let needs_kernels = plan.actions.iter().any(|action| is_foreign_kernel(&action.op))
+        || nodes.any(|node| !plan.action(node.action).op.can_time_itself());
+    if needs_kernels { Scope::Operations } else { Scope::Transfers }
+}
+
+/// CUPTI is slow to start and its times come last, so it is used only for kernels that can't time themselves, or
+/// where events would leave a hundredth of the run in doubt. The simulator says if they would.
+pub fn suited_timing(plan: &Plan, program: &Program, profile: &Profile) -> Timing {
+    let needs_it = scope(plan) == Scope::Operations || events_leave_much_in_doubt(program, profile);
     if needs_it { Timing::Cupti } else { Timing::DeviceClock }
 }
 
-fn transfers_wait_much(program: &Program, profile: &Profile) -> bool {
+/// Events tell neither staging from copying, nor a wait for a multiprocessor from running.
+fn events_leave_much_in_doubt(program: &Program, profile: &Profile) -> bool {
     let schedule = simulate(program, profile);
-    let waits = schedule.graph.since(0).filter_map(|index| {
+    let doubts = schedule.graph.since(0).filter_map(|index| {
         let operation = schedule.graph.operation(index);
         let Role::Work(work) = operation.role else { return None };
         let ends = schedule.graph.edges(index).iter().map(|edge| schedule.operations[edge.from.index()].end);
         let turn = ends.fold(schedule.calls[operation.call.index()].start, Nanos::max);
-        let wait = schedule.operations[index.index()].start - turn;
-        let is_transfer = matches!(program.work(work), Work::Copy(_) | Work::Memset { .. });
-        (is_transfer && wait > LONGEST_LATENCY).then_some(wait)
+        let time = schedule.operations[index.index()];
+        match program.work(work) {
+            Work::Copy(copy) if copy.is_staged() => Some(copy.staging.max(time.end - turn)),
+            Work::Kernel(_) => None,
+            other if other.resource() == Some(Resource::Multiprocessors) => {
+                Some(time.start - turn).filter(|&wait| wait > LONGEST_LATENCY)
+            }
+            _ => None,
+        }
     });
-    waits.sum::<Nanos>() > schedule.end() / 10
+    doubts.sum::<Nanos>() > schedule.end() / 100
 }
 
 /// Gives each step the operations that its thread submitted during it. `operations` are in the order of their calls.
@@ -93,7 +105,7 @@ mod tests {
     use super::*;
     use crate::collector::Record;
     use crate::scenario::{SourceFile, gallery};
-    use crate::trace::{Kind, Shape, StreamId, ThreadId};
+    use crate::trace::{Kind, Shape, ThreadId};
 
     fn plan(steps: &str) -> Plan {
         let declared = r#"buffers: {"host": Pinned("4 B"), "x": Device("4 B")}"#;
@@ -106,9 +118,9 @@ mod tests {
             let plan = Plan::new(gallery::find(name).unwrap().source(), &[]).unwrap();
             suited_timing(&plan, &plan.lower(Profile::h100()).unwrap(), Profile::h100())
         };
-        assert_eq!(["pipeline", "cublas-dot"].map(timing), [Timing::Cupti; 2]);
+        assert_eq!(["pipeline-pageable", "cublas-dot"].map(timing), [Timing::Cupti; 2]);
         assert_eq!(
-            ["pipeline-legacy", "pipeline-pageable", "device-filling", "tiny-graph"].map(timing),
+            ["pipeline", "pipeline-legacy", "device-filling", "tiny-graph"].map(timing),
             [Timing::DeviceClock; 4]
         );
     }
@@ -127,7 +139,6 @@ mod tests {
             kind: Kind::Kernel,
             name: name.into(),
             shape: Shape::None,
-            stream: StreamId::default(),
             time: time(called + 5, called + 9),
             call: Some((ThreadId(thread), time(called, called + 1))),
         };

@@ -55,8 +55,8 @@ impl<'a> Gpu<'a> {
     ) -> Result<Self, RunError> {
         let mut command = child::command(options.program.as_deref());
         command.envs(&plan.settings);
-        let (probe, timing) = match (timing == Timing::Cupti).then(|| OperationProbe::attach(&mut command)).transpose()
-        {
+        let attached = (timing == Timing::Cupti).then(|| OperationProbe::attach(&mut command, cupti::scope(plan)));
+        let (probe, timing) = match attached.transpose() {
             Ok(probe) => (probe, timing),
             // There is none, or another profiler has it. The bounds stay, and are shown as such.
             Err(_) if options.timing.is_none() => (None, Timing::DeviceClock),

@@ -83,10 +83,10 @@ pub fn spin_for(time: Nanos) {
     while host_now() < until {}
 }
 
-/// Asks the recorder in this process to switch CUPTI off.
-pub fn stop_profiler() -> Cuda<()> {
-    // SAFETY: it takes nothing.
-    check(unsafe { sys::cuProfilerStop() })
+/// Asks the recorder in this process to switch CUPTI on or off.
+pub fn switch_profiler(on: bool) -> Cuda<()> {
+    // SAFETY: they take nothing.
+    check(unsafe { if on { sys::cuProfilerStart() } else { sys::cuProfilerStop() } })
 }
 
 /// Tells a machine with no driver from one whose driver is broken. It doesn't start CUDA, so any process may ask.

@@ -6,14 +6,14 @@ use foldhash::HashMap;
 
 use super::blas::{BlasHandle, Cublas};
 use super::clocks::{CudaClocks, Instruments};
-use super::driver::{Context, Cuda, CudaError, Event, Stream, host_now, stop_profiler};
+use super::driver::{Context, Cuda, CudaError, Event, Stream, host_now, switch_profiler};
 use super::kernels::Kernels;
 use super::memory::{self, Buffers};
 use super::steps::Running;
 use crate::collector::{Collector, Record};
 use crate::model::{Call, CallIndex, ThreadIndex};
 use crate::runner::cuda::protocol::{Hardware, Reply};
-use crate::runner::{PassKind, RunError};
+use crate::runner::{PassKind, RunError, starts};
 use crate::scenario::{Op, Plan};
 use crate::trace::{DeviceId, Timing};
 
@@ -25,6 +25,8 @@ pub struct Session<'a> {
     pub plan: &'a Plan,
     pub timing: Timing,
     pub launches_block: bool,
+    /// If so, a copy or memset needs no event before it.
+    pub turns_are_known: bool,
     /// These two are by device.
     pub contexts: Vec<Context>,
     pub kernels: Vec<Kernels>,
@@ -82,6 +84,7 @@ impl<'a> Session<'a> {
             plan,
             timing,
             launches_block: plan.model_settings().launch_blocking,
+            turns_are_known: starts::turns_are_known(plan),
             contexts,
             kernels,
             streams,
@@ -100,8 +103,8 @@ impl<'a> Session<'a> {
 
     pub fn run_pass(&self, kind: PassKind) -> Result<Reply, RunError> {
         let plan = self.plan;
-        if (self.timing, kind) == (Timing::Cupti, PassKind::Uninstrumented) {
-            stop_profiler()?;
+        if self.timing == Timing::Cupti {
+            switch_profiler(kind != PassKind::Uninstrumented)?;
         }
         let reset = self.buffers.reset(&self.contexts);
         reset.map_err(|(buffer, error)| plan.source.error(plan.buffer(buffer).position, error.message, None))?;

@@ -8,7 +8,7 @@ use cudarc::driver::sys;
 use super::driver::{Cuda, CudaError, Event, Handle, check, host_now, made, spin_for};
 use super::session::{Session, times_itself};
 use super::submit::{Callbacks, Reporting};
-use crate::collector::{After, Basis, Record, Slot, Timing, WorkId};
+use crate::collector::{Basis, Moment, Record, Slot, Timing, WorkId};
 use crate::model::{Call, CallIndex, GraphIndex, Mode, StreamIndex, ThreadIndex};
 use crate::runner::PassKind;
 use crate::runner::cuda::cupti;
@@ -168,15 +168,14 @@ impl Caller<'_> {
         }
     }
 
-    /// Times the step's call, and returns when it ended.
-    fn timed<T>(&mut self, call: impl FnOnce(&mut Self) -> Cuda<T>) -> Cuda<(T, Nanos)> {
+    fn timed<T>(&mut self, call: impl FnOnce(&mut Self) -> Cuda<T>) -> Cuda<T> {
         if !self.is_instrumented() {
-            return Ok((call(self)?, Nanos::ZERO));
+            return call(self);
         }
         let start = host_now();
         let (outcome, end) = (call(self), host_now());
         self.tell(Timing::Known(Record::Step { step: self.step, time: Interval::new(start, end) }));
-        Ok((outcome?, end))
+        outcome
     }
 
     fn run(&mut self, action: &Action) -> Cuda<()> {
@@ -187,7 +186,7 @@ impl Caller<'_> {
         if let Op::Order(Call::GraphLaunch { stream, graph }) = action.op {
             return self.launch_graph(action, stream, graph);
         }
-        if let (Some(result), _) = self.timed(|caller| caller.call(&action.op))? {
+        if let Some(result) = self.timed(|caller| caller.call(&action.op))? {
             self.tell(Timing::Known(Record::Read { step: self.step, result }));
         }
         Ok(())
@@ -251,36 +250,38 @@ impl Caller<'_> {
         let reporting = reserved.map(|(_, reporting)| reporting).unwrap_or_default();
         let submit = |caller: &mut Self| caller.session.submit(caller.thread, action, reporting, &mut caller.callbacks);
         let Some((slot, _)) = reserved else {
-            return self.between_events(action, Basis::Events, submit);
+            let is_transfer = matches!(action.op, Op::Copy { .. } | Op::Memset { .. });
+            let by_end = is_transfer && self.session.timing != trace::Timing::Events;
+            return self.bracket(action, if by_end { Basis::EndEvent } else { Basis::Events }, submit);
         };
         self.timed(submit)?;
         self.tell_slot(action, 0, slot);
         Ok(())
     }
 
-    /// An event after a call that blocked would come a round trip after the work's end. So after a call that may
-    /// have, the stream is asked first: if it is idle, the return itself bounds the end.
-    fn between_events(&mut self, action: &Action, basis: Basis, call: impl FnOnce(&mut Self) -> Cuda<()>) -> Cuda<()> {
+    /// For work that can't time itself. The events count in the call's time, since a full queue blocks them too.
+    fn bracket(&mut self, action: &Action, basis: Basis, call: impl FnOnce(&mut Self) -> Cuda<()>) -> Cuda<()> {
         let (session, device) = (self.session, action.device);
         let is_left_to_cupti =
             self.running.kind == PassKind::Timed && session.timing == trace::Timing::Cupti && cupti::sees(&action.op);
         if !self.is_instrumented() || is_left_to_cupti {
-            return self.timed(call).map(drop);
+            return self.timed(call);
         }
-        let (instruments, stream) =
-            (&session.instruments, session.streams[action.op.stream().expect("work is in a stream").index()]);
-        // Inside the call's time: outside it, a pause between the two would start the work's span before its call.
-        let (before, returned) = self.timed(|caller| {
-            let before = instruments.mark(device, stream)?;
-            call(caller).map(|()| before)
+        let stream = session.streams[action.op.stream().expect("work is in a stream").index()];
+        let mark = || session.instruments.mark(device, stream).map(Moment::Event);
+        let (before, after) = self.timed(|caller| {
+            let needs_no_event = basis == Basis::EndEvent && session.turns_are_known;
+            let before = if needs_no_event { Moment::Host(host_now()) } else { mark()? };
+            call(caller)?;
+            // An event after a call that blocked would come a round trip after the work's end. If the stream is
+            // idle, the return itself bounds the end.
+            let returned = host_now();
+            let has_ended =
+                may_block(&action.op, session.launches_block) && stream.is_idle()? && host_now() - returned < PROMPT;
+            Ok((before, if has_ended { Moment::Host(returned) } else { mark()? }))
         })?;
-        let after =
-            if may_block(&action.op, session.launches_block) && stream.is_idle()? && host_now() - returned < PROMPT {
-                After::Return(returned)
-            } else {
-                After::Event(instruments.mark(device, stream)?)
-            };
-        self.tell(Timing::Events { work: WorkId { step: self.step, node: 0 }, device, before, after, basis });
+        let basis = if let (Basis::EndEvent, Moment::Host(_)) = (basis, after) { Basis::Return } else { basis };
+        self.tell(Timing::Between { work: WorkId { step: self.step, node: 0 }, device, before, after, basis });
         Ok(())
     }
 
@@ -325,7 +326,7 @@ impl Caller<'_> {
         // SAFETY: the graph lives until the pass is over, and the plan keeps its buffers alive.
         let launch = |_: &mut Self| check(unsafe { sys::cuGraphLaunch(instance.graph.0, raw_stream) });
         if instance.first_slots.contains(&None) {
-            self.between_events(action, Basis::WholeGraph, launch)?;
+            self.bracket(action, Basis::WholeGraph, launch)?;
         } else {
             self.timed(launch)?;
         }
