@@ -5,12 +5,8 @@
 
 using u64 = unsigned long long;
 
-// Lets a grid's blocks agree on their first start and last end. It starts zeroed, and is left ready for another run.
-struct Tally {
-    u64 inverted_start;  // inverted, so that zero stands for "none yet"
-    u64 end;
-    u64 blocks_done;
-    u64 runs;  // a node of a CUDA graph runs many times with the same parameters
+struct Stamp {
+    u64 start, end;
 };
 
 __device__ inline u64 device_clock() {
@@ -19,30 +15,23 @@ __device__ inline u64 device_clock() {
     return now;
 }
 
-// Writes (first start, last end) to `stamps[run]`, which is pinned host memory, in one 16-byte store.
-// A kernel of one block that runs once needs no tally.
-__device__ inline void report(u64 start, ulonglong2 *stamps, Tally *tally) {
+// Fills `stamps[run]`; a node of a CUDA graph runs many times with the same parameters. Blocks are dispatched in order,
+// so the first one's start is the kernel's. `blocks_done` starts at zero, and is null for one block that runs once.
+// This lengthens every block, so it is kept to one trip to memory.
+__device__ inline void report(u64 start, Stamp *stamps, u64 *blocks_done) {
     if (!stamps) return;
     __syncthreads();
     if (threadIdx.x | threadIdx.y | threadIdx.z) return;
-    u64 end = device_clock();
     u64 blocks = (u64)gridDim.x * gridDim.y * gridDim.z;
-    if (blocks > 1) {
-        atomicMax(&tally->inverted_start, ~start);
-        atomicMax(&tally->end, end);
-        __threadfence();
-        if (atomicAdd(&tally->blocks_done, 1ull) + 1 < blocks) return;
-        start = ~atomicExch(&tally->inverted_start, 0ull);
-        end = atomicExch(&tally->end, 0ull);
-        tally->blocks_done = 0;
-    }
-    if (tally) stamps += atomicAdd(&tally->runs, 1ull);
-    *stamps = make_ulonglong2(start, end);
+    u64 done = blocks_done ? atomicAdd(blocks_done, 1ull) : 0;
+    u64 run = done < blocks ? 0 : done / blocks;
+    if (!(blockIdx.x | blockIdx.y | blockIdx.z)) stamps[run].start = start;
+    if (done + 1 == (run + 1) * blocks) stamps[run].end = device_clock();
 }
 
 // The bounds keep registers from limiting how many blocks fit on a multiprocessor.
 #define KERNEL(name, ...) \
-    extern "C" __global__ void __launch_bounds__(1024, 2) name(__VA_ARGS__, ulonglong2 *stamps, Tally *tally)
+    extern "C" __global__ void __launch_bounds__(1024, 2) name(__VA_ARGS__, Stamp *stamps, u64 *blocks_done)
 #define EACH_ELEMENT(i, count) \
     for (u64 i = blockIdx.x * (u64)blockDim.x + threadIdx.x; i < count; i += gridDim.x * (u64)blockDim.x)
 
@@ -57,19 +46,19 @@ __device__ inline void add_from_warp(float *result, float sum) {
 KERNEL(spin, u64 nanos) {
     u64 start = device_clock();
     while (device_clock() - start < nanos) {}
-    report(start, stamps, tally);
+    report(start, stamps, blocks_done);
 }
 
 KERNEL(fill, float *buffer, float value, u64 count) {
     u64 start = device_clock();
     EACH_ELEMENT(i, count) buffer[i] = value;
-    report(start, stamps, tally);
+    report(start, stamps, blocks_done);
 }
 
 KERNEL(saxpy, float a, const float *x, float *y, u64 count) {
     u64 start = device_clock();
     EACH_ELEMENT(i, count) y[i] += a * x[i];
-    report(start, stamps, tally);
+    report(start, stamps, blocks_done);
 }
 
 // The mean of an element's four neighbours. At an edge, the element stands in for the missing one.
@@ -81,7 +70,7 @@ KERNEL(stencil, const float *from, float *to, u64 columns, u64 count) {
         float down = from[i >= columns ? i - columns : i] + from[i + columns < count ? i + columns : i];
         to[i] = 0.25f * (across + down);
     }
-    report(start, stamps, tally);
+    report(start, stamps, blocks_done);
 }
 
 KERNEL(reduce, const float *from, float *result, u64 count) {
@@ -89,7 +78,7 @@ KERNEL(reduce, const float *from, float *result, u64 count) {
     float sum = 0;
     EACH_ELEMENT(i, count) sum += from[i];
     add_from_warp(result, sum);
-    report(start, stamps, tally);
+    report(start, stamps, blocks_done);
 }
 
 KERNEL(compare, const float *a, const float *b, float *result, u64 count) {
@@ -97,5 +86,5 @@ KERNEL(compare, const float *a, const float *b, float *result, u64 count) {
     float differing = 0;
     EACH_ELEMENT(i, count) differing += a[i] != b[i];
     add_from_warp(result, differing);
-    report(start, stamps, tally);
+    report(start, stamps, blocks_done);
 }

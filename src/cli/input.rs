@@ -65,7 +65,7 @@ enum BackendName {
 enum TimingName {
     /// `cupti` where it is found and `clock` would leave much as bounds
     Auto,
-    /// Built-in kernels read the device's clock, and other work lies between events
+    /// Built-in kernels read the device's clock, and events time other work
     Clock,
     /// Built-in kernels read the device's clock, and CUPTI times other work
     Cupti,

@@ -5,6 +5,7 @@
 
 mod clock;
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -24,7 +25,9 @@ pub trait Clocks: Send + 'static {
     fn host_now(&self) -> Nanos;
     /// `None` until the event has happened.
     fn event_time(&mut self, device: DeviceId, event: &Self::Event) -> Option<DeviceTime>;
-    /// What a kernel read from the device's clock, on the events' clock. `None` until it has ended.
+    /// Asks for what these slots hold by now. It has come when this returns only if the device is idle.
+    fn fetch_kernel_times(&mut self, device: DeviceId, slots: Range<u32>, is_idle: bool);
+    /// What a kernel read from the device's clock, on the events' clock. `None` until it has ended and been fetched.
     fn kernel_time(&mut self, device: DeviceId, slot: Slot) -> Option<(DeviceTime, DeviceTime)>;
     /// How far the kernels' clock is ahead of the events', as of the last anchor on an idle device.
     fn kernel_clock_lead(&self, device: DeviceId) -> Nanos;
@@ -187,7 +190,7 @@ impl<C: Clocks> Collector<C> {
         let _ = self.periods.send(None);
         let mut state = lock(&self.state);
         state.in_pass = false;
-        state.read_timings();
+        state.read_timings(true);
         let leads = |state: &State<C>| -> Vec<Nanos> {
             (0..state.maps.len() as u32).map(|device| state.clocks.kernel_clock_lead(DeviceId(device))).collect()
         };
@@ -208,7 +211,7 @@ fn lock<T>(state: &Mutex<T>) -> MutexGuard<'_, T> {
 impl<C: Clocks> State<C> {
     fn look(&mut self) {
         if self.in_pass {
-            self.read_timings();
+            self.read_timings(false);
             if self.clocks.host_now() - self.anchored_at >= ANCHOR_PERIOD {
                 self.anchor(false);
             }
@@ -223,9 +226,18 @@ impl<C: Clocks> State<C> {
         self.anchored_at = self.clocks.host_now();
     }
 
-    fn read_timings(&mut self) {
+    fn read_timings(&mut self, is_idle: bool) {
         let mut timings = std::mem::take(&mut self.pending);
         timings.extend(self.timings.try_iter().take(self.timings.len()));
+        for device in (0..self.maps.len() as u32).map(DeviceId) {
+            let slots = timings.iter().filter_map(|timing| match *timing {
+                Timing::Kernel { device: ran_on, slot: Slot(slot), .. } if ran_on == device => Some(slot..slot + 1),
+                _ => None,
+            });
+            if let Some(slots) = slots.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)) {
+                self.clocks.fetch_kernel_times(device, slots, is_idle);
+            }
+        }
         for timing in timings {
             let unfinished = self.read(timing);
             self.pending.extend(unfinished);
@@ -325,6 +337,8 @@ mod tests {
         fn event_time(&mut self, _: DeviceId, event: &Nanos) -> Option<DeviceTime> {
             (*event <= self.host_now()).then(|| on_device(*event))
         }
+
+        fn fetch_kernel_times(&mut self, _: DeviceId, _: Range<u32>, _: bool) {}
 
         fn kernel_time(&mut self, _: DeviceId, _: Slot) -> Option<(DeviceTime, DeviceTime)> {
             None

@@ -158,9 +158,10 @@ mod tests {
 
     #[test]
     fn a_copy_starts_after_its_call_its_stream_and_its_engine() {
-        let found = by_ends(&[LARGE, RIVAL, DOWN].concat(), &[[0, 4, 160], [5, 9, 320], [10, 14, 170]]);
+        let found = by_ends(&[LARGE, RIVAL, DOWN].concat(), &[[0, 4, 160], [5, 9, 320], [10, 14, 200]]);
         let after_rival = Interval::new(Nanos(162_500), Nanos::micros(320));
-        assert_eq!(found, [(Exact, micros(4, 160)), (Exact, after_rival), (Exact, micros(167, 170))]);
+        let beside_upload = Interval::new(Nanos(175_500), Nanos::micros(193));
+        assert_eq!(found, [(Exact, micros(4, 160)), (Exact, after_rival), (Exact, beside_upload)]);
     }
 
     #[test]
@@ -202,8 +203,11 @@ mod tests {
             let mut spans = pass.work.iter().map(blur).collect();
             let certainties = settle(&plan, &pass, &mut spans);
             for ((found, truth), certainty) in spans.iter().zip(&pass.work).zip(certainties) {
+                // The simulator has none of the delays of a download beside an upload.
+                let op = &plan.step(CallIndex(found.work.step)).op;
+                let tolerance = if resource_of(op) == Some(Resource::DownloadEngine) { 20_000 } else { 6_000 };
                 let is_right = match certainty {
-                    Exact => (found.time.duration() - truth.time.duration()).0.abs() <= 6_000,
+                    Exact => (found.time.duration() - truth.time.duration()).0.abs() <= tolerance,
                     Bound => found.time.hull(truth.time) == found.time,
                 };
                 assert!(is_right, "{}: {found:?} is {certainty:?} for {:?}", entry.name, truth.time);

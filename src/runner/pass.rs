@@ -22,6 +22,8 @@ pub struct Pass {
     /// GPU timings that could not be read.
     pub lost: u64,
     pub failure: Option<Failure>,
+    /// Whether another tool's profiler, or `cuwhy record`, did work of its own inside the calls.
+    pub is_profiled: bool,
 }
 
 /// One of the operations that CUPTI saw come of a library call or a graph launch.

@@ -6,15 +6,13 @@
 
 use super::pass::Pass;
 use crate::collector::{Basis, WorkId, WorkSpan};
-use crate::model::{Call, CallIndex, Graph, Profile, Program, Resource, Role, StreamIndex, Work};
+use crate::model::{Call, CallIndex, Graph, Profile, Program, Resource, Role, Work};
 use crate::scenario::{Op, Plan};
 use crate::trace::{DeviceId, Interval, Nanos};
 
-// Delays that are no part of an operation, as CUPTI saw them on an H100.
-/// From the end of one operation to the start of the next on the same engine.
-const NEXT_IN_LINE: Nanos = Nanos(2_500);
-/// The same from another engine or stream: anything from 1 to 13 µs, as the device comes round to looking.
-const HANDOVER: Nanos = Nanos(7_000);
+// The delays in this file are the middle of what CUPTI saw on an H100.
+/// A download's commands, its end event too, reach the device the way that an upload's bytes do, and queue with them.
+const BESIDE_UPLOAD: Nanos = Nanos(7_000);
 /// From the start of a call that blocks to the start of its work, and from the work's end to the return.
 const ENTRY: Nanos = Nanos(3_500);
 const WAKE: Nanos = Nanos(2_000);
@@ -22,8 +20,9 @@ const SHORTEST: Nanos = Nanos(1_000);
 
 /// A call that took longer than this may have submitted its work well before it returned.
 pub const SLOW_CALL: Nanos = Nanos::micros(15);
-/// A copy that seems to be faster than this share of an H100's time did not have the engine to itself in turn.
+/// A copy that seems to take less than this share of an H100's time, less the slack, began before its turn.
 const FASTEST: f64 = 0.7;
+const SLACK: Nanos = Nanos::micros(10);
 
 /// Whether nothing but CUDA's ordering rules and the engines can hold a transfer back. Streams that share a hardware
 /// queue wait for each other, a pool can add waits, and a stream is slow to resume after a host function.
@@ -36,12 +35,44 @@ pub fn turns_are_known(plan: &Plan) -> bool {
         && !plan.actions.iter().any(|action| hides_waits(&action.op))
 }
 
+/// How an operation comes to have its turn.
+#[derive(Clone, Copy)]
+enum Link {
+    /// Nothing was ahead of it but its call, or the event before it.
+    Called,
+    NextOnEngine,
+    AfterKernel,
+    AfterOtherEngine,
+}
+
+#[derive(Clone, Copy)]
+struct Turn {
+    at: Nanos,
+    link: Link,
+}
+
+impl Turn {
+    /// A delay between engines varies by 5 µs either way, as the device comes round to looking.
+    fn start(self) -> Nanos {
+        self.at
+            + match self.link {
+                Link::Called | Link::NextOnEngine => Nanos(2_500),
+                Link::AfterKernel => Nanos(7_000),
+                Link::AfterOtherEngine => Nanos(8_500),
+            }
+    }
+
+    fn later(self, other: Self) -> Self {
+        std::cmp::max_by_key(self, other, |turn| turn.start())
+    }
+}
+
 /// The work that ends last, of all that some operation follows.
 #[derive(Clone, Copy)]
 struct Ahead {
     /// `Nanos::MAX` where it is not known.
     end: Nanos,
-    place: (Option<StreamIndex>, Option<Resource>),
+    resource: Option<Resource>,
 }
 
 struct Transfer {
@@ -49,8 +80,8 @@ struct Transfer {
     /// The engine on which it runs whole, with no other copy beside it.
     engine: Option<(DeviceId, Resource)>,
     shortest: Nanos,
-    /// When it would start, were its call long over. `None` where that can't be told.
-    ready: Option<Nanos>,
+    /// `None` where it can't be told.
+    turn: Option<Turn>,
 }
 
 /// Moves the start of each span that is known by its end up to its turn, so that it still holds its operation.
@@ -59,10 +90,20 @@ pub fn narrow(plan: &Plan, pass: &Pass, spans: &mut [WorkSpan]) -> Vec<Option<In
     let mut likely = vec![None; spans.len()];
     let Ok(program) = plan.lower(Profile::h100()) else { return likely };
     let mut transfers = follow_dependencies(&program, pass, spans);
+    transfers.sort_by_key(|transfer| (transfer.engine, spans[transfer.span].time.end));
     follow_engines(&mut transfers, spans);
-    for Transfer { span, ready, .. } in transfers {
-        let call = pass.step(CallIndex(spans[span].work.step));
-        likely[span] = ready.zip(call).and_then(|(ready, call)| likely_time(&spans[span], ready, call));
+    let is_uploading = |device: DeviceId, at: Nanos| {
+        let engine = Some((device, Resource::UploadEngine));
+        let next = transfers.partition_point(|other| (other.engine, spans[other.span].time.end) <= (engine, at));
+        transfers.get(next).is_some_and(|other| other.engine == engine && spans[other.span].time.start < at)
+    };
+    for &Transfer { span, engine, turn, .. } in &transfers {
+        let Some((turn, call)) = turn.zip(pass.step(CallIndex(spans[span].work.step))) else { continue };
+        let lag = |at| match engine {
+            Some((device, Resource::DownloadEngine)) if is_uploading(device, at) => BESIDE_UPLOAD,
+            _ => Nanos::ZERO,
+        };
+        likely[span] = likely_time(&spans[span], turn.start(), call, pass.is_profiled, lag);
     }
     likely
 }
@@ -75,20 +116,20 @@ fn follow_dependencies(program: &Program, pass: &Pass, spans: &mut [WorkSpan]) -
     for (step, _) in steps {
         let (issued, mut node) = (graph.operations().len(), 0);
         graph.issue(program, step);
-        for index in graph.since(issued) {
-            let all_ahead = graph.edges(index).iter().filter_map(|edge| last_by_operation[edge.from.index()]);
-            let (ahead, operation) = (all_ahead.max_by_key(|ahead| ahead.end), graph.operation(index));
-            let Role::Work(work) = operation.role else {
+        for operation in graph.since(issued) {
+            let all_ahead = graph.edges(operation).iter().filter_map(|edge| last_by_operation[edge.from.index()]);
+            let ahead = all_ahead.max_by_key(|ahead| ahead.end);
+            let Role::Work(work) = graph.operation(operation).role else {
                 last_by_operation.push(ahead);
                 continue;
             };
             let span = spans.binary_search_by_key(&WorkId { step: step.0, node }, |span| span.work).ok();
-            let place = (operation.stream, program.work(work).resource());
-            last_by_operation.push(Some(Ahead { end: span.map_or(Nanos::MAX, |span| spans[span].time.end), place }));
+            let resource = program.work(work).resource();
+            last_by_operation.push(Some(Ahead { end: span.map_or(Nanos::MAX, |span| spans[span].time.end), resource }));
             node += 1;
             if let Some(span) = span.filter(|&span| matches!(spans[span].basis, Basis::EndEvent | Basis::Return)) {
-                let ready = follow(ahead, place, &mut spans[span].time);
-                transfers.push(Transfer::new(program, program.call(step), span, ready));
+                let turn = follow(ahead, resource, &mut spans[span].time);
+                transfers.push(Transfer::new(program, program.call(step), span, turn));
             }
         }
     }
@@ -96,17 +137,23 @@ fn follow_dependencies(program: &Program, pass: &Pass, spans: &mut [WorkSpan]) -
 }
 
 /// An operation that ended before the work ahead of it did not keep the rules, so nothing is concluded from them.
-fn follow(ahead: Option<Ahead>, place: (Option<StreamIndex>, Option<Resource>), time: &mut Interval) -> Option<Nanos> {
-    let after_start = time.start + NEXT_IN_LINE;
-    let Some(ahead) = ahead else { return Some(after_start) };
+fn follow(ahead: Option<Ahead>, resource: Option<Resource>, time: &mut Interval) -> Option<Turn> {
+    let Some(ahead) = ahead.filter(|ahead| ahead.end > time.start) else {
+        return Some(Turn { at: time.start, link: Link::Called });
+    };
+    let link = match ahead.resource {
+        same if same == resource => Link::NextOnEngine,
+        Some(Resource::Multiprocessors) => Link::AfterKernel,
+        _ => Link::AfterOtherEngine,
+    };
     (ahead.end <= time.end).then(|| {
-        time.start = time.start.max(ahead.end);
-        after_start.max(ahead.end + if ahead.place == place { NEXT_IN_LINE } else { HANDOVER })
+        time.start = ahead.end;
+        Turn { at: ahead.end, link }
     })
 }
 
 impl Transfer {
-    fn new(program: &Program, call: Call, span: usize, ready: Option<Nanos>) -> Self {
+    fn new(program: &Program, call: Call, span: usize, turn: Option<Turn>) -> Self {
         let Call::Submit { stream, work, .. } = call else { unreachable!("{call:?} is no transfer") };
         let (time, may_interleave) = match *program.work(work) {
             Work::Copy(copy) => (copy.transfer, copy.is_staged() || copy.peer.is_some()),
@@ -117,35 +164,48 @@ impl Transfer {
         Self {
             span,
             engine: engine.map(|engine| (program.stream(stream).device, engine)),
-            shortest: Nanos::rounded(time.as_f64() * FASTEST) - HANDOVER,
-            ready,
+            shortest: Nanos::rounded(time.as_f64() * FASTEST) - SLACK,
+            turn,
         }
     }
 }
 
-/// An engine runs one copy at a time, so their ends give their order.
+/// An engine runs one copy at a time, so their ends give their order. `transfers` are by engine, then by end.
 fn follow_engines(transfers: &mut [Transfer], spans: &mut [WorkSpan]) {
-    transfers.sort_by_key(|transfer| (transfer.engine, spans[transfer.span].time.end));
     for queue in transfers.chunk_by_mut(|a, b| a.engine.is_some() && a.engine == b.engine) {
         for next in 1..queue.len() {
             let free = spans[queue[next - 1].span].time.end;
             let time = &mut spans[queue[next].span].time;
-            if free > time.start && time.end - free < queue[next].shortest {
-                (queue[next - 1].ready, queue[next].ready) = (None, None);
+            if free <= time.start {
+                continue;
+            }
+            if time.end - free < queue[next].shortest {
+                (queue[next - 1].turn, queue[next].turn) = (None, None);
             } else {
-                time.start = time.start.max(free);
-                queue[next].ready = queue[next].ready.map(|ready| ready.max(free + NEXT_IN_LINE));
+                time.start = free;
+                queue[next].turn = queue[next].turn.map(|turn| turn.later(Turn { at: free, link: Link::NextOnEngine }));
             }
         }
     }
 }
 
-fn likely_time(span: &WorkSpan, ready: Nanos, call: Interval) -> Option<Interval> {
+/// `lag` is how late the engine is to get a command at a given time.
+fn likely_time(
+    span: &WorkSpan,
+    ready: Nanos,
+    call: Interval,
+    is_profiled: bool,
+    lag: impl Fn(Nanos) -> Nanos,
+) -> Option<Interval> {
     let (submitted, end) = match span.basis {
-        Basis::Return => (call.start + ENTRY, (span.time.end - WAKE).max(span.time.start)),
+        // A profiler spends up to tens of microseconds on the way in and out.
+        Basis::Return if is_profiled => return None,
+        Basis::Return => (call.start + ENTRY, span.time.end - WAKE),
         _ if call.end - ready > SLOW_CALL => return None,
         // The call ends with the event's record, which takes about as long as work does to reach the device.
         _ => (call.end, span.time.end),
     };
-    Some(Interval::new(ready.max(submitted).min(end - SHORTEST).max(span.time.start), end))
+    let start = ready.max(submitted);
+    let end = (end - lag(end - BESIDE_UPLOAD)).max(span.time.start + SHORTEST).min(span.time.end);
+    Some(Interval::new((start + lag(start)).min(end - SHORTEST).max(span.time.start), end))
 }

@@ -10,7 +10,7 @@ use super::{Correlation, Nanos, Trace};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Timing {
-    /// Built-in kernels read the device's clock; only other work lies between events.
+    /// Built-in kernels read the device's clock; events time other work.
     #[default]
     DeviceClock,
     /// The same, with CUPTI's own times in place of the events'.

@@ -1,10 +1,12 @@
 //! These need a real GPU, and fail without one. They share it, so run them one at a time:
 //! `cargo test --release --test scenarios -- --ignored --test-threads 1`. The figures are for an H100.
 
+use std::process::Command;
+
 use cuwhy::input::Input;
 use cuwhy::runner::Backend;
 use cuwhy::scenario::gallery::ENTRIES;
-use cuwhy::trace::{Certainty, Kind, Nanos, Observer, Source, Timing, Trace, Verdict};
+use cuwhy::trace::{Bytes, Certainty, Kind, Label, Nanos, Observer, Shape, Source, Timing, Trace, Verdict};
 
 use crate::{assert_expectations_hold, call, data, input, load, messages, saved, work};
 
@@ -34,19 +36,31 @@ fn certainties(trace: &Trace, kind: Kind) -> Vec<Certainty> {
 #[test]
 #[ignore = "needs a GPU"]
 fn every_expectation_in_the_gallery_holds() {
+    assert_eq!(missed_in_gallery(None, &[Verdict::Failed, Verdict::Undecided]), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn without_cupti_no_expectation_in_the_gallery_fails() {
+    assert_eq!(missed_in_gallery(Some(Timing::DeviceClock), &[Verdict::Failed]), [""; 0]);
+}
+
+fn missed_in_gallery(timing: Option<Timing>, verdicts: &[Verdict]) -> Vec<String> {
     let mut wrong = Vec::new();
     for entry in ENTRIES {
-        match on_gpu(entry.name).load(Observer::default()) {
+        let mut input = on_gpu(entry.name);
+        input.running.timing = timing;
+        match input.load(Observer::default()) {
             Ok(trace) => {
                 assert_eq!(trace.meta.source, Source::Measured);
                 let failure = trace.run.as_ref().unwrap().failure.clone().filter(|_| entry.name != "compare-pageable");
-                let missed = messages(&trace, &[Verdict::Failed, Verdict::Undecided]).into_iter().chain(failure);
+                let missed = messages(&trace, verdicts).into_iter().chain(failure);
                 wrong.extend(missed.map(|message| format!("{}: {message}", entry.name)));
             }
             Err(error) => assert!(error.to_string().contains("needs 2 GPUs"), "{}: {error}", entry.name),
         }
     }
-    assert_eq!(wrong, [""; 0]);
+    wrong
 }
 
 #[test]
@@ -125,6 +139,37 @@ fn the_clocks_stay_together_in_a_long_run() {
         worst.0
     );
     assert!(trace.wall() >= Nanos::seconds(70) && uncertainty <= Nanos::micros(5) && worst <= uncertainty);
+}
+
+/// Kernels of 15 µs or more and copies of 64 KiB or more, which leaves out cuwhy's own, in the order of their calls.
+fn large_operations(trace: &Trace) -> Vec<(Label, Nanos)> {
+    let mut spans: Vec<_> = trace.spans().map(|(_, span)| span).collect();
+    spans.sort_by_key(|span| span.correlation);
+    let is_large = |&(label, time): &(Label, Nanos)| match label.shape {
+        Shape::Copy(copy) => copy.bytes >= Some(Bytes::kib(64)),
+        _ => label.kind == Kind::Kernel && time >= Nanos::micros(15),
+    };
+    spans.iter().map(|span| (*trace.label(span), span.time.duration())).filter(is_large).collect()
+}
+
+#[test]
+#[ignore = "needs a GPU and CUPTI"]
+fn a_recording_confirms_the_runners_spans() {
+    let (folder, program) = (tempfile::tempdir().unwrap(), env!("CARGO_BIN_EXE_cuwhy"));
+    let mut record = Command::new(program);
+    record.current_dir(&folder).args(["record", "-o", "outer.cuwhy", "--", program]);
+    record.args("export pipeline --set streams=1 -o inner.cuwhy --repeat 1 --uninstrumented 0".split(' '));
+    assert!(record.output().unwrap().status.success());
+    let read = |name| large_operations(&load(&Input::new(folder.path().join(name))));
+    let (ours, cuptis) = (read("inner.cuwhy"), read("outer.cuwhy"));
+    assert_eq!(cuptis.len(), 2 * ours.len(), "a warm-up and a timed pass");
+    for (&(label, time), &(_, truth)) in ours.iter().zip(&cuptis[ours.len()..]) {
+        let least = Nanos::micros(if label.kind == Kind::Kernel { 2 } else { 6 });
+        match label.certainty {
+            Certainty::Exact => assert_near(time, truth, least.max(truth / 100)),
+            Certainty::Bound => assert!(time >= truth),
+        }
+    }
 }
 
 fn with_user_kernel(file: &str, name: &str, arguments: &str) -> String {

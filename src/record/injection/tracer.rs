@@ -92,7 +92,8 @@ impl Tracer {
         self.heard.store(wire::now(), Relaxed);
         self.stopped.store(u64::MAX, Relaxed);
         // Calls first, so that no operation lacks its call.
-        if !(in_init && self.switch_calls(true, |call| !call.muted)) {
+        let has_calls = if in_init { self.switch_calls(true, |call| !call.muted) } else { self.keeps_calls() };
+        if !has_calls {
             CALLS.into_iter().try_for_each(enable)?;
             self.switch_calls(false, |call| call.muted);
         }
@@ -101,8 +102,16 @@ impl Tracer {
 
     pub fn stop(&self) {
         self.stopped.store(wire::now(), Relaxed);
-        self.switch_calls(false, |_| true);
-        self.other_kinds().chain(CALLS).for_each(|kind| _ = (self.cupti.disable)(kind));
+        self.other_kinds().for_each(|kind| _ = (self.cupti.disable)(kind));
+        if !self.keeps_calls() {
+            self.switch_calls(false, |_| true);
+            CALLS.into_iter().for_each(|kind| _ = (self.cupti.disable)(kind));
+        }
+    }
+
+    /// A narrow scope's few calls stay traced through a pause. Once they are switched off, CUPTI 13 gives no more.
+    fn keeps_calls(&self) -> bool {
+        self.scope != Scope::Everything
     }
 
     fn other_kinds(&self) -> impl Iterator<Item = u32> {

@@ -95,6 +95,7 @@ impl Device for Gpu<'_> {
         watch: &mut dyn FnMut(&Pass) -> Result<(), Cancelled>,
     ) -> Result<Pass, RunError> {
         let mut pass = Pass::default();
+        pass.is_profiled = is_being_profiled();
         self.child.ask(&Request::Pass(kind));
         loop {
             match self.child.reply(|| watch(&pass)) {

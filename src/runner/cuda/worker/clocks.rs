@@ -4,92 +4,51 @@
 //! An anchor ties the events' clock to the host's by round trips. Kernels read `%globaltimer`, which is tied to the
 //! events' clock by running kernels between events.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::ops::Range;
 
 use crossbeam_channel::{Receiver, Sender};
 
 use super::driver::{Context, Cuda, CudaError, Event, Stream, host_now};
 use super::kernels::{self, Function};
-use super::memory;
+use super::stamps::{DeviceStamps, Stamp};
 use crate::collector::{Anchor, Clocks, DeviceTime, Slot};
-use crate::trace::{Bytes, DeviceId, Interval, Memory, Nanos, StreamKind};
+use crate::trace::{Bytes, DeviceId, Interval, Nanos, StreamKind};
 
 const ROUND_TRIPS: usize = 48;
 /// During a pass, a round trip that takes this long is stuck behind the scenario's work.
 const LONGEST_ROUND_TRIP: Nanos = Nanos::micros(200);
 /// An anchor made during a pass is kept if it is within this of the idle device's uncertainty.
 const LOOSENESS: Nanos = Nanos(150);
-const TIE_KERNELS: usize = 24;
-/// The size of `Tally` in kernels/builtin.cu.
-const TALLY: u64 = 32;
-
-/// A start and an end, written by a kernel or a host function; zero until then.
-#[repr(C, align(16))]
-pub struct Stamp([AtomicU64; 2]);
-
-impl Stamp {
-    pub fn write(&self, time: Interval) {
-        self.0[0].store(time.start.0 as u64, Ordering::Release);
-        self.0[1].store(time.end.0 as u64, Ordering::Release);
-    }
-
-    fn read(&self) -> Option<(i64, i64)> {
-        let (end, start) = (self.0[1].load(Ordering::Acquire), self.0[0].load(Ordering::Acquire));
-        (start != 0 && end != 0).then_some((start as i64, end as i64))
-    }
-
-    fn clear(&self) {
-        self.write(Interval::default());
-    }
-
-    pub fn address(&self) -> u64 {
-        std::ptr::from_ref(self) as u64
-    }
-}
-
-fn pinned_stamps(count: usize) -> Cuda<&'static [Stamp]> {
-    let stamps = memory::allocate(Memory::Pinned, Bytes((count.max(1) * size_of::<Stamp>()) as u64))? as *mut Stamp;
-    // SAFETY: the allocation is page-aligned, large enough, never freed, and zeroed here, which is a valid `Stamp`.
-    unsafe {
-        stamps.write_bytes(0, count);
-        Ok(std::slice::from_raw_parts(stamps, count))
-    }
-}
+const TIE_KERNELS: u32 = 24;
 
 /// The runner's side: where work writes its times, and the events to put around work that can't.
 pub struct Instruments {
-    pub stamps: &'static [Stamp],
-    /// By device: a tally for each stamp.
-    tallies: Vec<(Context, u64)>,
+    pub host_stamps: &'static [Stamp],
+    /// These two are by device.
+    pub device_stamps: Vec<DeviceStamps>,
     spare_events: Vec<Receiver<Event>>,
 }
 
 impl Instruments {
     /// Call it after the scenario's streams exist, so that they get the hardware queues they would get without us.
     pub fn new(devices: &[(Context, Function)], slots: usize) -> Cuda<(Self, CudaClocks)> {
-        let stamps = pinned_stamps(slots)?;
-        let mut instruments = Self { stamps, tallies: Vec::new(), spare_events: Vec::new() };
-        let mut clocks = CudaClocks { stamps, devices: Vec::new() };
+        let host_stamps = Stamp::pinned(slots)?;
+        let mut instruments = Self { host_stamps, device_stamps: Vec::new(), spare_events: Vec::new() };
+        let mut clocks = CudaClocks { host_stamps, devices: Vec::new() };
         for &(context, spin) in devices {
             context.make_current()?;
-            instruments.tallies.push((context, memory::allocate(Memory::Device, Bytes(slots.max(1) as u64 * TALLY))?));
             let (recycled, spare) = crossbeam_channel::unbounded();
+            let clock = DeviceClock::new(context, spin, recycled, slots)?;
             instruments.spare_events.push(spare);
-            clocks.devices.push(DeviceClock::new(context, spin, recycled)?);
+            instruments.device_stamps.push(clock.stamps);
+            clocks.devices.push(clock);
         }
         Ok((instruments, clocks))
     }
 
     pub fn clear(&self) -> Cuda<()> {
-        self.stamps.iter().for_each(Stamp::clear);
-        self.tallies.iter().try_for_each(|&(context, tallies)| {
-            context.make_current()?;
-            memory::fill_on_device(tallies, Bytes(self.stamps.len().max(1) as u64 * TALLY), 0.0)
-        })
-    }
-
-    pub fn tally(&self, device: DeviceId, slot: Slot) -> u64 {
-        self.tallies[device.0 as usize].1 + u64::from(slot.0) * TALLY
+        self.host_stamps.iter().for_each(Stamp::clear);
+        self.device_stamps.iter().try_for_each(DeviceStamps::clear)
     }
 
     /// Records a spare event. The device must be current.
@@ -107,7 +66,8 @@ struct DeviceClock {
     /// The latest anchor's event, and its time.
     base: (Event, DeviceTime),
     probes: Vec<Event>,
-    tie_stamps: &'static [Stamp],
+    stamps: DeviceStamps,
+    tie_stamps: DeviceStamps,
     /// `%globaltimer` less the events' clock, and how far off that may be.
     tie: (i64, Nanos),
     idle_uncertainty: Nanos,
@@ -122,8 +82,9 @@ fn agreed(ranges: impl Iterator<Item = (i64, i64)>) -> Option<(i64, Nanos)> {
 }
 
 impl DeviceClock {
-    fn new(context: Context, spin: Function, recycled: Sender<Event>) -> Cuda<Self> {
+    fn new(context: Context, spin: Function, recycled: Sender<Event>, slots: usize) -> Cuda<Self> {
         let (stream, base) = (Stream::new(StreamKind::NonBlocking, 0)?, Event::new(true)?);
+        let for_copies = Stream::new(StreamKind::NonBlocking, 0)?;
         base.record(stream).and_then(|()| base.synchronize())?;
         Ok(Self {
             context,
@@ -132,7 +93,8 @@ impl DeviceClock {
             recycled,
             base: (base, DeviceTime(0)),
             probes: (0..ROUND_TRIPS).map(|_| Event::new(true)).collect::<Cuda<_>>()?,
-            tie_stamps: pinned_stamps(TIE_KERNELS)?,
+            stamps: DeviceStamps::new(context, for_copies, slots)?,
+            tie_stamps: DeviceStamps::new(context, for_copies, TIE_KERNELS as usize)?,
             tie: (0, Nanos::ZERO),
             idle_uncertainty: Nanos::ZERO,
             stuck: None,
@@ -187,15 +149,16 @@ impl DeviceClock {
     /// queued behind it, so that no launch delay widens the gaps.
     fn measure_tie(&self) -> Cuda<(i64, Nanos)> {
         self.probes[0].record(self.stream)?;
-        for (stamp, after) in self.tie_stamps.iter().zip(&self.probes[1..]) {
-            stamp.clear();
-            let mut arguments = [Nanos::micros(8).0 as u64, stamp.address(), 0];
+        let slots = (0..TIE_KERNELS).map(Slot);
+        for (slot, after) in slots.clone().zip(&self.probes[1..]) {
+            let mut arguments = [Nanos::micros(8).0 as u64, self.tie_stamps.address(slot), 0];
             kernels::launch(self.spin, ([1; 3], [32, 1, 1], Bytes(0)), self.stream, &mut arguments)?;
             after.record(self.stream)?;
         }
         self.stream.synchronize()?;
-        let offsets = self.tie_stamps.iter().zip(self.probes.windows(2)).filter_map(|(stamp, around)| {
-            let (start, end) = stamp.read()?;
+        self.tie_stamps.fetch(0..TIE_KERNELS, true)?;
+        let offsets = slots.zip(self.probes.windows(2)).filter_map(|(slot, around)| {
+            let (start, end) = self.tie_stamps.read(slot)?;
             Some((end - self.time_of(around[1])?.0, start - self.time_of(around[0])?.0))
         });
         agreed(offsets).ok_or_else(|| CudaError::other("the device's clock can't be read"))
@@ -203,7 +166,7 @@ impl DeviceClock {
 }
 
 pub struct CudaClocks {
-    stamps: &'static [Stamp],
+    host_stamps: &'static [Stamp],
     devices: Vec<DeviceClock>,
 }
 
@@ -220,8 +183,14 @@ impl Clocks for CudaClocks {
         clock.time_of(*event)
     }
 
+    /// An error here is one that the scenario's own calls meet too, and they report it.
+    fn fetch_kernel_times(&mut self, device: DeviceId, slots: Range<u32>, is_idle: bool) {
+        let _ = self.devices[device.0 as usize].stamps.fetch(slots, is_idle);
+    }
+
     fn kernel_time(&mut self, device: DeviceId, slot: Slot) -> Option<(DeviceTime, DeviceTime)> {
-        let ((start, end), (offset, _)) = (self.stamps[slot.0 as usize].read()?, self.devices[device.0 as usize].tie);
+        let DeviceClock { stamps, tie: (offset, _), .. } = self.devices[device.0 as usize];
+        let (start, end) = stamps.read(slot).or_else(|| self.host_stamps[slot.0 as usize].read())?;
         Some((DeviceTime(start - offset), DeviceTime(end - offset)))
     }
 
@@ -230,10 +199,10 @@ impl Clocks for CudaClocks {
     }
 
     fn host_function_time(&mut self, slot: Slot) -> Option<Interval> {
-        self.stamps[slot.0 as usize].read().map(|(start, end)| Interval::new(Nanos(start), Nanos(end)))
+        self.host_stamps[slot.0 as usize].read().map(|(start, end)| Interval::new(Nanos(start), Nanos(end)))
     }
 
-    /// An error here is one that the scenario's own calls meet too, and they report it.
+    /// As for `fetch_kernel_times`, the scenario's calls report any error.
     fn anchor(&mut self, device: DeviceId, is_idle: bool) -> Option<Anchor> {
         self.devices[device.0 as usize].anchor(is_idle).ok()?
     }

@@ -11,6 +11,7 @@ mod library;
 mod memory;
 mod nvrtc;
 mod session;
+mod stamps;
 mod steps;
 mod submit;
 

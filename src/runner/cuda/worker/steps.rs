@@ -232,8 +232,12 @@ impl Caller<'_> {
         (self.is_instrumented() && times_itself(&action.op, self.session.timing)).then(|| {
             let (instruments, first) =
                 (&self.session.instruments, self.running.slots_taken.fetch_add(runs, Ordering::Relaxed));
-            let stamps = &instruments.stamps[first as usize..][..runs as usize];
-            (Slot(first), Reporting { stamps, tally: instruments.tally(action.device, Slot(first)) })
+            let (slot, stamps) = (Slot(first), &instruments.host_stamps[first as usize..][..runs as usize]);
+            let on_device = instruments.device_stamps[action.device.0 as usize];
+            // After a fault, only host memory can be read. A built-in kernel that faults does so in the warm-up.
+            let may_fault = self.running.kind == PassKind::WarmUp || !self.session.plan.user_code.is_empty();
+            let first_stamp = if may_fault { stamps.as_ptr() as u64 } else { on_device.address(slot) };
+            (slot, Reporting { stamps, first_stamp, counter: on_device.counter(slot) })
         })
     }
 

@@ -6,19 +6,22 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use cudarc::driver::sys::{self, CUmemorytype};
 use smallvec::SmallVec;
 
-use super::clocks::Stamp;
 use super::driver::{Cuda, Stream, check, host_now, spin_for};
 use super::kernels;
 use super::session::Session;
+use super::stamps::Stamp;
 use crate::model::{Mode, ThreadIndex};
 use crate::scenario::{Action, Argument, Code, CopyForm, Op, Region};
 use crate::trace::{Interval, Memory, Nanos};
 
-/// Where work that times itself writes: a stamp for each time it will run, and a kernel's tally.
+/// Where work that times itself writes.
 #[derive(Clone, Copy, Default)]
 pub struct Reporting {
+    /// One for each time it will run.
     pub stamps: &'static [Stamp],
-    pub tally: u64,
+    /// A kernel's parameters: where its first stamp is, and its count of blocks done.
+    pub first_stamp: u64,
+    pub counter: u64,
 }
 
 /// What a host function needs. It must stay where it is until the function has run for the last time.
@@ -56,9 +59,9 @@ impl Session<'_> {
                 let mut arguments: SmallVec<[u64; 8]> =
                     kernel.arguments.iter().map(|argument| self.bits_of(argument)).collect();
                 if let Code::BuiltIn(_) = kernel.code {
-                    let needs_tally = kernel.grid != [1; 3] || reporting.stamps.len() > 1;
-                    arguments.push(reporting.stamps.first().map_or(0, Stamp::address));
-                    arguments.push(if needs_tally { reporting.tally } else { 0 });
+                    let needs_counter = kernel.grid != [1; 3] || reporting.stamps.len() > 1;
+                    arguments.push(reporting.first_stamp);
+                    arguments.push(if needs_counter { reporting.counter } else { 0 });
                 }
                 let function = self.kernels[action.device.0 as usize].get(kernel.code);
                 kernels::launch(function, (kernel.grid, kernel.block, kernel.shared), stream, &mut arguments)
