@@ -52,7 +52,7 @@ pub fn calibrate(options: &Options, observer: &Observer) -> Result<Profile, RunE
 }
 
 fn timed_passes(plan: &Plan, mut device: impl Device, observer: &Observer) -> Result<Vec<Pass>, RunError> {
-    let kinds = std::iter::once(PassKind::WarmUp).chain([PassKind::Timed; PASSES]);
+    let kinds = std::iter::once(PassKind::WarmUp).chain([PassKind::Calibrating; PASSES]);
     let mut passes = Vec::new();
     for (done, kind) in (0..).zip(kinds) {
         observer.progress("measuring", done, Some(PASSES as u64 + 1));
@@ -60,7 +60,7 @@ fn timed_passes(plan: &Plan, mut device: impl Device, observer: &Observer) -> Re
         if let Some(failure) = &pass.failure {
             return Err(RunError::Gpu(failure.describe(plan, &pass)));
         }
-        passes.extend((kind == PassKind::Timed).then_some(pass));
+        passes.extend((kind != PassKind::WarmUp).then_some(pass));
     }
     Ok(passes)
 }

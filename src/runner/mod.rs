@@ -68,6 +68,8 @@ pub enum RunError {
 enum PassKind {
     WarmUp,
     Timed,
+    /// Only calls and work that times itself are timed, since an event would add to a copy's costs.
+    Calibrating,
     Uninstrumented,
 }
 

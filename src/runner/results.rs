@@ -55,7 +55,7 @@ impl<'a> Results<'a> {
             }
             match kind {
                 PassKind::WarmUp => warm_up = (self.run.timing == Timing::Cupti).then_some(pass),
-                PassKind::Timed => self.timed.push(pass),
+                PassKind::Timed | PassKind::Calibrating => self.timed.push(pass),
                 PassKind::Uninstrumented => self.run.uninstrumented_walls.push(pass.host_wall),
             }
         }

@@ -121,7 +121,7 @@ impl<'a> Session<'a> {
             // An uninstrumented pass anchors the clocks too, so that both kinds start equally warm.
             self.collector.begin_pass(match kind {
                 PassKind::WarmUp => Some(WARM_UP_PERIOD),
-                PassKind::Timed => Some(TIMED_PERIOD),
+                PassKind::Timed | PassKind::Calibrating => Some(TIMED_PERIOD),
                 PassKind::Uninstrumented => None,
             });
             let start = host_now();

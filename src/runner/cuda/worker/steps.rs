@@ -266,9 +266,12 @@ impl Caller<'_> {
     /// For work that can't time itself. The events count in the call's time, since a full queue blocks them too.
     fn bracket(&mut self, action: &Action, basis: Basis, call: impl FnOnce(&mut Self) -> Cuda<()>) -> Cuda<()> {
         let (session, device) = (self.session, action.device);
-        let is_left_to_cupti =
-            self.running.kind == PassKind::Timed && session.timing == trace::Timing::Cupti && cupti::sees(&action.op);
-        if !self.is_instrumented() || is_left_to_cupti {
+        let needs_events = match self.running.kind {
+            PassKind::WarmUp => true,
+            PassKind::Timed => session.timing != trace::Timing::Cupti || !cupti::sees(&action.op),
+            PassKind::Calibrating | PassKind::Uninstrumented => false,
+        };
+        if !needs_events {
             return self.timed(call);
         }
         let stream = session.streams[action.op.stream().expect("work is in a stream").index()];
