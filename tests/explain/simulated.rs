@@ -140,6 +140,23 @@ fn a_scenarios_fix_predicts_the_scenario_that_is_written_well() {
     }
 }
 
+#[test]
+fn copies_that_were_staged_side_by_side_take_turns_once_pinned() {
+    let [slow, fixed] = ["Pageable", "Pinned"].map(|host| {
+        let upload = |stream| format!(r#"MemcpyAsync(from: "input", to: "work", stream: "{stream}")"#);
+        let (first, second) = (upload("a"), upload("b"));
+        run(&format!(
+            r#"Scenario(streams: {{"a": NonBlocking, "b": NonBlocking}},
+            buffers: {{"input": {host}("16 MiB"), "work": Device("16 MiB")}},
+            steps: [Thread(name: "worker", steps: [{first}]), {second}, Join(thread: "worker"), DeviceSynchronize])"#
+        ))
+        .1
+    });
+    let explanation = Explanation::of(&slow);
+    let finding = explanation.findings.iter().find(|finding| finding.cause == Cause::PageableCopy).unwrap();
+    assert_near(explanation.wall - finding.saving.unwrap(), fixed.wall(), 0.05);
+}
+
 /// A worker whose pageable upload holds it up, with these steps on the main thread after its start.
 fn with_worker(host: &str, then: &str) -> String {
     format!(

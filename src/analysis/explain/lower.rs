@@ -198,6 +198,12 @@ impl Lowering<'_> {
             && self.part.sole_work(call, self.traits).is_some_and(Traits::is_pageable)
     }
 
+    /// Staged copies from several threads can overlap, but once pinned they take turns.
+    fn room_of(&self, operation: &Operation) -> Room {
+        let way = self.traits[operation.label.index()].way().filter(|_| self.pins(self.part.call(operation.call)));
+        way.map_or(operation.room, Room::CopyEngine)
+    }
+
     fn gets_own_queue(&self, operation: &Operation) -> bool {
         matches!(operation.wait, Wait::Resource(_, cause @ Cause::SharedHardwareQueue) if self.fix.removes_all(cause))
     }
@@ -232,7 +238,7 @@ impl Lowering<'_> {
         }
         self.leads.push(lead.max(Nanos::ZERO));
         // Latency must not be spent holding what others need, so there it becomes work of its own.
-        let room = if call.operations.len() == 1 { operation.room } else { Room::Nothing };
+        let room = if call.operations.len() == 1 { self.room_of(operation) } else { Room::Nothing };
         let time = (time + if room == Room::Nothing { lead } else { lead.min(Nanos::ZERO) }).max(Nanos::ZERO);
         self.program.works.push(match (room, work.work) {
             (Room::CopyEngine(_), Work::Copy(copy)) => {
@@ -277,7 +283,9 @@ impl Lowering<'_> {
                     chain.push(Call::StreamWaitEvent { event: event(source), stream });
                 }
                 let lead = self.leads[call.operations.start as usize];
-                if lead > Nanos::ZERO && matches!(self.part.operations_of(call), [only] if only.room != Room::Nothing) {
+                if lead > Nanos::ZERO
+                    && matches!(self.part.operations_of(call), [only] if self.room_of(only) != Room::Nothing)
+                {
                     chain.push(Call::Submit { stream, work: self.program.add_work(roomless(lead)), mode: Mode::Async });
                     self.leads[call.operations.start as usize] = Nanos::ZERO;
                 }
