@@ -9,7 +9,8 @@ use crate::analysis::blocking::{Blocking, Waits};
 use crate::analysis::overlap::{self, Split};
 use crate::timeline::{self, Cell, Class, Group, LaneRef, Queues, Throughput, Viewport};
 use crate::trace::{
-    CallId, Interval, Kind, LabelId, Layer, Nanos, Place, ProcessId, SpanRef, Trace, TrackKey, caption, printable,
+    CallId, Certainty, Interval, Kind, LabelId, Layer, Nanos, Place, ProcessId, SpanRef, Trace, TrackKey, caption,
+    printable,
 };
 
 #[derive(Debug)]
@@ -24,6 +25,7 @@ pub struct Document {
     pub(super) blocking: Blocking,
     pub(super) longest_blocked: LongestBlocked,
     pub(super) split: Split,
+    pub(super) has_bounds: bool,
     /// What to call host time that no span covers.
     pub(super) uncovered_name: &'static str,
     pub(super) queues: Queues,
@@ -46,6 +48,7 @@ impl Document {
             _ => overlap::whole(&trace, &blocking),
         };
         let groups = timeline::rows(&trace);
+        let has_bounds = trace.labels.iter().any(|(_, label)| label.certainty == Certainty::Bound);
         let document = Self {
             coarse: Vec::new(),
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
@@ -54,6 +57,7 @@ impl Document {
             lanes: groups.iter().flat_map(|group| &group.rows).map(|row| row.lane).collect(),
             groups,
             split,
+            has_bounds,
             uncovered_name: overlap::uncovered_name(&trace),
             queues: Queues::new(&trace),
             throughput: Throughput::new(&trace),

@@ -6,7 +6,7 @@ use cuwhy::trace::{Direction, Interval, Kept, Kind, Memory, Nanos, Place, Thread
 use cuwhy::tui::keys::key_named;
 use cuwhy::tui::{Background, Document, Theme};
 
-use crate::fixtures::{HOST, Sketch, copy, plain, ranks, stream, training_step};
+use crate::fixtures::{HOST, Sketch, copy, every_kind, plain, ranks, stream, training_step};
 use crate::screen::{Screen, simulated, wait_for};
 
 fn step() -> Screen {
@@ -183,6 +183,13 @@ fn a_click_on_a_name_folds_what_it_names() {
     let mut screen = step();
     screen.click("operators").shows("operators +1").click("stream 7").shows("stream 9");
     screen.click("GPU 0").shows("running +2").click("running").shows("stream 9");
+}
+
+#[test]
+fn a_folded_gpu_does_not_count_what_is_in_doubt() {
+    let mut screen = Screen::of(every_kind());
+    assert!(screen.click("GPU 0").line_with("running").contains("??????"));
+    assert!(!step().click("GPU 0").line_with("running").contains(['?', '~']));
 }
 
 #[test]

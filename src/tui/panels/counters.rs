@@ -4,9 +4,10 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use unicode_width::UnicodeWidthStr;
 
+use super::bars::pattern;
 use super::canvas::{Canvas, low_level, rate, skip};
 use crate::analysis::overlap::{Host, Split};
-use crate::timeline::{Class, Viewport};
+use crate::timeline::{Class, LaneRef, Viewport};
 use crate::trace::{Nanos, ProcessId, percent};
 use crate::tui::counter::Counter;
 use crate::tui::document::Document;
@@ -34,15 +35,37 @@ pub fn draw(
             let top = highest(&rates);
             (rates, top, (top > 0.0).then(|| format!("0–{}", rate(top))), theme.text(Role::Rule))
         }
-        Content::Running(lanes) => {
-            let running = Counter::Running.means(document, lanes, viewport);
+        Content::Running { work, .. } => {
+            let running = Counter::Running.means(document, work, viewport);
             let top = (highest(&running) - 1e-6).ceil().max(1.0);
             (running, top, None, theme.paint(Class::Kernel, 0, Emphasis::Normal).mark)
         }
         Content::Spans(_) | Content::Overlap(_) => return None,
     };
     (area.x..area.right()).zip(values).for_each(|(x, value)| canvas.glyph(x, area.y, low_level(value / top), style));
+    if let Content::Running { work, notes } = content {
+        if document.has_bounds {
+            draw_doubt(canvas, area, document, work, Class::Bound, viewport);
+        }
+        draw_doubt(canvas, area, document, notes, Class::Unrecorded, viewport);
+    }
     scale
+}
+
+/// A height would claim a count where a bound or unrecorded work leaves it open.
+fn draw_doubt(
+    canvas: &mut Canvas,
+    area: Rect,
+    document: &Document,
+    lanes: &[LaneRef],
+    class: Class,
+    viewport: &Viewport,
+) {
+    let style = canvas.theme.paint(class, 0, Emphasis::Normal).mark;
+    for cells in lanes.iter().map(|&lane| document.cells(lane, viewport)) {
+        let doubted = (area.x..).zip(cells).filter(|(_, cell)| cell.main.is_some_and(|(_, main)| main == class));
+        doubted.for_each(|(x, _)| canvas.glyph(x, area.y, pattern(class), style));
+    }
 }
 
 /// The four ways, and the time that bounds or missing records leave open.

@@ -28,8 +28,11 @@ enum Identity {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Content {
     Spans(LaneRef),
-    /// A folded device: how many operations run at once.
-    Running(Vec<LaneRef>),
+    /// A folded device: how many operations run at once. Its notes say where that isn't known.
+    Running {
+        work: Vec<LaneRef>,
+        notes: Vec<LaneRef>,
+    },
     Queue(Vec<LaneRef>),
     Copies(Vec<LaneRef>),
     Overlap(ProcessId),
@@ -182,14 +185,18 @@ impl Outline {
         let rows: Vec<&Row> =
             group.rows.iter().filter(|row| filter.is_none_or(|filter| filter.has_any(row.lane))).collect();
         let Some(first) = rows.first() else { return };
-        let work: Vec<LaneRef> = group.rows.iter().filter(|row| row.layer == Layer::Work).map(|row| row.lane).collect();
+        let lanes_of = |layer| Vec::from_iter(group.rows.iter().filter(|row| row.layer == layer).map(|row| row.lane));
+        let work = lanes_of(Layer::Work);
         let is_device = matches!(owner, Owner::Device(_));
 
         let by_default =
             if work.is_empty() && !is_device { Compaction::ThreadsWithoutCalls } else { Compaction::Nothing };
         if self.is_folded(node, by_default) {
             let mut summary = match rows.iter().find(|row| row.layer == Layer::Work).unwrap_or(first) {
-                _ if is_device => line(Identity::Running(process, owner), "running", Content::Running(work)),
+                _ if is_device => {
+                    let notes = lanes_of(Layer::Notes);
+                    line(Identity::Running(process, owner), "running", Content::Running { work, notes })
+                }
                 row => line_of(row),
             };
             summary.hidden = rows.len() - usize::from(!is_device);
