@@ -7,6 +7,8 @@ use crate::trace::{Layer, ProcessId};
 /// A device with more lanes than this gets coarse counters, with this many operations to a bucket.
 const FEW_LANES: usize = 16;
 const BUCKET_OPERATIONS: usize = 64;
+/// Each bucket asks each lane, so very many lanes get fewer buckets: this many questions for each operation.
+const QUESTIONS_AN_OPERATION: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Counter {
@@ -50,7 +52,8 @@ pub(super) fn coarse_counters(document: &Document) -> CoarseCounters {
     let with_many_lanes = devices.filter_map(|group| {
         let lanes: Vec<LaneRef> =
             group.rows.iter().filter(|row| row.layer == Layer::Work).map(|row| row.lane).collect();
-        let buckets = lanes.iter().map(|lane| lane.get(&document.trace).len()).sum::<usize>() / BUCKET_OPERATIONS + 1;
+        let operations: usize = lanes.iter().map(|lane| lane.get(&document.trace).len()).sum();
+        let buckets = operations / BUCKET_OPERATIONS.max(lanes.len() / QUESTIONS_AN_OPERATION) + 1;
         let coarse = |counter: Counter| {
             Coarse::new(document.extent, buckets, |viewport| counter.exact_means(document, &lanes, viewport))
         };
