@@ -51,7 +51,7 @@ pub struct WorkId {
 /// What the runner knows as it goes.
 pub enum Timing<Event> {
     Known(Record),
-    Kernel { work: WorkId, device: DeviceId, slot: Slot },
+    Kernel { work: WorkId, device: DeviceId, slot: Slot, needs_fetch: bool },
     HostFunction { work: WorkId, slot: Slot },
     Between { work: WorkId, device: DeviceId, before: Moment<Event>, after: Moment<Event>, basis: Basis },
 }
@@ -231,7 +231,9 @@ impl<C: Clocks> State<C> {
         timings.extend(self.timings.try_iter().take(self.timings.len()));
         for device in (0..self.maps.len() as u32).map(DeviceId) {
             let slots = timings.iter().filter_map(|timing| match *timing {
-                Timing::Kernel { device: ran_on, slot: Slot(slot), .. } if ran_on == device => Some(slot..slot + 1),
+                Timing::Kernel { device: ran_on, slot: Slot(slot), needs_fetch: true, .. } if ran_on == device => {
+                    Some(slot..slot + 1)
+                }
                 _ => None,
             });
             if let Some(slots) = slots.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)) {
@@ -252,7 +254,7 @@ impl<C: Clocks> State<C> {
                 let Some(time) = self.clocks.host_function_time(slot) else { return Some(timing) };
                 self.emit(Record::Work(WorkSpan { work, time, basis: Basis::Exact }));
             }
-            Timing::Kernel { work, device, slot } => {
+            Timing::Kernel { work, device, slot, .. } => {
                 let Some((start, end)) = self.clocks.kernel_time(device, slot) else { return Some(timing) };
                 let (start, end) = (Moment::Event(start), Moment::Event(end));
                 self.ended.push(Ended { work, device, start, end, basis: Basis::Exact });
@@ -374,7 +376,7 @@ mod tests {
         let timings = collector.timings();
         let (before, after) = (Moment::Event(time.start), Moment::Event(time.end));
         timings.send(Timing::Between { work, device, before, after, basis }).unwrap();
-        timings.send(Timing::Kernel { work, device, slot: Slot(0) }).unwrap();
+        timings.send(Timing::Kernel { work, device, slot: Slot(0), needs_fetch: false }).unwrap();
         now.store(Nanos::seconds(1).0, Ordering::SeqCst);
 
         assert_eq!(records.recv().unwrap(), [Record::Work(WorkSpan { work, time, basis })]);

@@ -162,6 +162,11 @@ impl Caller<'_> {
         self.running.kind != PassKind::Uninstrumented
     }
 
+    /// After a fault, only host memory can be read. A built-in kernel that faults does so in the warm-up.
+    fn stamps_on_device(&self) -> bool {
+        self.running.kind != PassKind::WarmUp && self.session.plan.user_code.is_empty()
+    }
+
     fn tell(&self, timing: Timing<Event>) {
         if self.is_instrumented() {
             let _ = self.session.collector.timings().send(timing);
@@ -234,9 +239,7 @@ impl Caller<'_> {
                 (&self.session.instruments, self.running.slots_taken.fetch_add(runs, Ordering::Relaxed));
             let (slot, stamps) = (Slot(first), &instruments.host_stamps[first as usize..][..runs as usize]);
             let on_device = instruments.device_stamps[action.device.0 as usize];
-            // After a fault, only host memory can be read. A built-in kernel that faults does so in the warm-up.
-            let may_fault = self.running.kind == PassKind::WarmUp || !self.session.plan.user_code.is_empty();
-            let first_stamp = if may_fault { stamps.as_ptr() as u64 } else { on_device.address(slot) };
+            let first_stamp = if self.stamps_on_device() { on_device.address(slot) } else { stamps.as_ptr() as u64 };
             (slot, Reporting { stamps, first_stamp, counter: on_device.counter(slot) })
         })
     }
@@ -245,7 +248,7 @@ impl Caller<'_> {
         let work = WorkId { step: self.step, node };
         self.tell(match action.op {
             Op::HostFunction { .. } => Timing::HostFunction { work, slot },
-            _ => Timing::Kernel { work, device: action.device, slot },
+            _ => Timing::Kernel { work, device: action.device, slot, needs_fetch: self.stamps_on_device() },
         });
     }
 
