@@ -12,6 +12,8 @@ use crate::trace::{Interval, Memory, Nanos, Timing};
 
 /// A start later than this after an operation's turn is a wait, and not the driver's own delay.
 const LONGEST_LATENCY: Nanos = Nanos::micros(20);
+/// CUPTI would add nearly this much to a short pass.
+const LEAST_DOUBT: Nanos = Nanos::micros(50);
 
 /// Whether the step's work needs no events under CUPTI. A copy between host buffers may never reach the device.
 pub fn sees(op: &Op) -> bool {
@@ -52,7 +54,7 @@ fn events_leave_much_in_doubt(program: &Program, profile: &Profile) -> bool {
             _ => None,
         }
     });
-    doubts.sum::<Nanos>() > schedule.end() / 100
+    doubts.sum::<Nanos>() > LEAST_DOUBT.max(schedule.end() / 100)
 }
 
 /// Gives each step the operations that its thread submitted during it. `operations` are in the order of their calls.
