@@ -44,6 +44,23 @@ fn a_sync_saves_the_host_time_that_it_exposes_and_not_its_blocked_time() {
 }
 
 #[test]
+fn a_read_that_found_the_gpu_idle_is_named_and_held_nothing() {
+    let mut sketch = Sketch::new();
+    for at in (0..10).map(|step| step * 5000) {
+        sketch.launch(at, "gemm", 7, [at + 6, at + 20]);
+        sketch.host("aten::item", Kind::Operator, [at + 100, at + 130]);
+        let ends = [Memory::Device, Memory::Pinned];
+        sketch.call("cudaMemcpyAsync", [at + 101, at + 115]).copy(ends, Bytes(4), 7, [at + 110, at + 112]);
+        sketch.call("cudaStreamSynchronize", [at + 120, at + 125]);
+    }
+    let trace = sketch.finish();
+    let explanation = Explanation::of(&trace);
+    let sync = finding(&explanation, Cause::ExplicitSync).unwrap();
+    assert_eq!((sync.count, sync.blocked, &*sync.origins[0].place), (9, Nanos::ZERO, "aten::item"));
+    assert!(text_of(&trace).contains("9 reads found nothing to wait for"));
+}
+
+#[test]
 fn a_read_at_the_end_of_each_range_has_the_next_range_after_it() {
     let selection = Selection { range: Some("iteration".into()), ..Selection::default() };
     let explanation = Explanation::of(&selection.apply(item_loop(800)).unwrap());

@@ -87,6 +87,10 @@ pub fn instances(part: &Part, traits: &[Traits], mut found: impl FnMut(Instance)
                 add(cause, call.blocked_for, evidence);
             }
             (None, Some(Cause::PageableCopy)) if is_staged => add(Cause::PageableCopy, Nanos::ZERO, Evidence::Seen),
+            // Reading a value costs a round trip even on an idle GPU, and blocks as soon as the host gets ahead.
+            (None, Some(Cause::ExplicitSync)) if call.completes_copy => {
+                add(Cause::ExplicitSync, Nanos::ZERO, Evidence::Seen)
+            }
             (None, _) => {
                 if call.loading > Nanos::ZERO {
                     add(Cause::ModuleLoad, call.loading, call.loading_evidence);

@@ -331,6 +331,7 @@ fn cost(finding: &Finding) -> String {
         cause if cause.holds_operations() => {
             format!("{} waited {time} in all", counted(count, "operation"))
         }
+        Cause::ExplicitSync if time == Nanos::ZERO => format!("{} found nothing to wait for", counted(count, "read")),
         _ if time == Nanos::ZERO => format!("{} went through staging buffers", counted(count, "copy")),
         _ => format!("{} held the host for {time}", counted(count, "call")),
     }
