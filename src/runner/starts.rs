@@ -11,6 +11,11 @@ use crate::scenario::{Op, Plan};
 use crate::trace::{DeviceId, Interval, Nanos};
 
 // The delays in this file are the middle of what CUPTI saw on an H100.
+/// From a call, or from the end of the operation ahead on the same engine, to the start.
+const NEXT_IN_LINE: Nanos = Nanos(2_500);
+/// These two vary by 5 µs either way, as the device comes round to looking.
+const AFTER_KERNEL: Nanos = Nanos(7_000);
+const AFTER_OTHER_ENGINE: Nanos = Nanos(8_500);
 /// A download's commands, its end event too, reach the device the way that an upload's bytes do, and queue with them.
 const BESIDE_UPLOAD: Nanos = Nanos(7_000);
 /// From the start of a call that blocks to the start of its work, and from the work's end to the return.
@@ -35,38 +40,6 @@ pub fn turns_are_known(plan: &Plan) -> bool {
         && !plan.actions.iter().any(|action| hides_waits(&action.op))
 }
 
-/// How an operation comes to have its turn.
-#[derive(Clone, Copy)]
-enum Link {
-    /// Nothing was ahead of it but its call, or the event before it.
-    Called,
-    NextOnEngine,
-    AfterKernel,
-    AfterOtherEngine,
-}
-
-#[derive(Clone, Copy)]
-struct Turn {
-    at: Nanos,
-    link: Link,
-}
-
-impl Turn {
-    /// A delay between engines varies by 5 µs either way, as the device comes round to looking.
-    fn start(self) -> Nanos {
-        self.at
-            + match self.link {
-                Link::Called | Link::NextOnEngine => Nanos(2_500),
-                Link::AfterKernel => Nanos(7_000),
-                Link::AfterOtherEngine => Nanos(8_500),
-            }
-    }
-
-    fn later(self, other: Self) -> Self {
-        std::cmp::max_by_key(self, other, |turn| turn.start())
-    }
-}
-
 /// The work that ends last, of all that some operation follows.
 #[derive(Clone, Copy)]
 struct Ahead {
@@ -80,14 +53,17 @@ struct Transfer {
     /// The engine on which it runs whole, with no other copy beside it.
     engine: Option<(DeviceId, Resource)>,
     shortest: Nanos,
-    /// `None` where it can't be told.
-    turn: Option<Turn>,
+    /// When it would start, were its call long over. `None` where that can't be told.
+    ready: Option<Nanos>,
 }
 
 /// Moves the start of each span that is known by its end up to its turn, so that it still holds its operation.
 /// Returns, by span, when the operation ran if nothing else held it up. `spans` are in the order of their work.
 pub fn narrow(plan: &Plan, pass: &Pass, spans: &mut [WorkSpan]) -> Vec<Option<Interval>> {
     let mut likely = vec![None; spans.len()];
+    if !spans.iter().any(is_known_by_end) {
+        return likely;
+    }
     let Ok(program) = plan.lower(Profile::h100()) else { return likely };
     let mut transfers = follow_dependencies(&program, pass, spans);
     transfers.sort_by_key(|transfer| (transfer.engine, spans[transfer.span].time.end));
@@ -97,15 +73,19 @@ pub fn narrow(plan: &Plan, pass: &Pass, spans: &mut [WorkSpan]) -> Vec<Option<In
         let next = transfers.partition_point(|other| (other.engine, spans[other.span].time.end) <= (engine, at));
         transfers.get(next).is_some_and(|other| other.engine == engine && spans[other.span].time.start < at)
     };
-    for &Transfer { span, engine, turn, .. } in &transfers {
-        let Some((turn, call)) = turn.zip(pass.step(CallIndex(spans[span].work.step))) else { continue };
+    for &Transfer { span, engine, ready, .. } in &transfers {
+        let Some((ready, call)) = ready.zip(pass.step(CallIndex(spans[span].work.step))) else { continue };
         let lag = |at| match engine {
             Some((device, Resource::DownloadEngine)) if is_uploading(device, at) => BESIDE_UPLOAD,
             _ => Nanos::ZERO,
         };
-        likely[span] = likely_time(&spans[span], turn.start(), call, pass.is_profiled, lag);
+        likely[span] = likely_time(&spans[span], ready, call, pass.is_profiled, lag);
     }
     likely
+}
+
+fn is_known_by_end(span: &WorkSpan) -> bool {
+    matches!(span.basis, Basis::EndEvent | Basis::Return)
 }
 
 fn follow_dependencies(program: &Program, pass: &Pass, spans: &mut [WorkSpan]) -> Vec<Transfer> {
@@ -127,9 +107,9 @@ fn follow_dependencies(program: &Program, pass: &Pass, spans: &mut [WorkSpan]) -
             let resource = program.work(work).resource();
             last_by_operation.push(Some(Ahead { end: span.map_or(Nanos::MAX, |span| spans[span].time.end), resource }));
             node += 1;
-            if let Some(span) = span.filter(|&span| matches!(spans[span].basis, Basis::EndEvent | Basis::Return)) {
-                let turn = follow(ahead, resource, &mut spans[span].time);
-                transfers.push(Transfer::new(program, program.call(step), span, turn));
+            if let Some(span) = span.filter(|&span| is_known_by_end(&spans[span])) {
+                let ready = follow(ahead, resource, &mut spans[span].time);
+                transfers.push(Transfer::new(program, program.call(step), span, ready));
             }
         }
     }
@@ -137,23 +117,23 @@ fn follow_dependencies(program: &Program, pass: &Pass, spans: &mut [WorkSpan]) -
 }
 
 /// An operation that ended before the work ahead of it did not keep the rules, so nothing is concluded from them.
-fn follow(ahead: Option<Ahead>, resource: Option<Resource>, time: &mut Interval) -> Option<Turn> {
+fn follow(ahead: Option<Ahead>, resource: Option<Resource>, time: &mut Interval) -> Option<Nanos> {
     let Some(ahead) = ahead.filter(|ahead| ahead.end > time.start) else {
-        return Some(Turn { at: time.start, link: Link::Called });
+        return Some(time.start + NEXT_IN_LINE);
     };
-    let link = match ahead.resource {
-        same if same == resource => Link::NextOnEngine,
-        Some(Resource::Multiprocessors) => Link::AfterKernel,
-        _ => Link::AfterOtherEngine,
+    let delay = match ahead.resource {
+        same if same == resource => NEXT_IN_LINE,
+        Some(Resource::Multiprocessors) => AFTER_KERNEL,
+        _ => AFTER_OTHER_ENGINE,
     };
     (ahead.end <= time.end).then(|| {
         time.start = ahead.end;
-        Turn { at: ahead.end, link }
+        ahead.end + delay
     })
 }
 
 impl Transfer {
-    fn new(program: &Program, call: Call, span: usize, turn: Option<Turn>) -> Self {
+    fn new(program: &Program, call: Call, span: usize, ready: Option<Nanos>) -> Self {
         let Call::Submit { stream, work, .. } = call else { unreachable!("{call:?} is no transfer") };
         let (time, may_interleave) = match *program.work(work) {
             Work::Copy(copy) => (copy.transfer, copy.is_staged() || copy.peer.is_some()),
@@ -165,7 +145,7 @@ impl Transfer {
             span,
             engine: engine.map(|engine| (program.stream(stream).device, engine)),
             shortest: Nanos::rounded(time.as_f64() * FASTEST) - SLACK,
-            turn,
+            ready,
         }
     }
 }
@@ -180,10 +160,10 @@ fn follow_engines(transfers: &mut [Transfer], spans: &mut [WorkSpan]) {
                 continue;
             }
             if time.end - free < queue[next].shortest {
-                (queue[next - 1].turn, queue[next].turn) = (None, None);
+                (queue[next - 1].ready, queue[next].ready) = (None, None);
             } else {
                 time.start = free;
-                queue[next].turn = queue[next].turn.map(|turn| turn.later(Turn { at: free, link: Link::NextOnEngine }));
+                queue[next].ready = queue[next].ready.map(|ready| ready.max(free + NEXT_IN_LINE));
             }
         }
     }
