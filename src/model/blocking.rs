@@ -1,7 +1,7 @@
 //! Which submissions hold the host, and until when. Measured on an H100; docs/blocking.md has the table.
 
-use super::{Call, Mode, OperationIndex, Program, Settings, Work};
-use crate::trace::{DeviceId, Direction, Memory};
+use super::{Call, OperationIndex, Program, Settings, Work};
+use crate::trace::{DeviceId, Direction, Memory, Mode};
 
 /// What a call waits for before it returns. It blocks only if that is still pending.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

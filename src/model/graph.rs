@@ -7,9 +7,9 @@ use std::ops::Range;
 
 use super::blocking::hold_of;
 use super::program::index_type;
-use super::{Call, CallIndex, Copy, EventIndex, GraphNode, Hold, Mode, Program, Reason, Release, StreamIndex};
+use super::{Call, CallIndex, Copy, EventIndex, GraphNode, Hold, Program, Reason, Release, StreamIndex};
 use super::{Work, WorkIndex};
-use crate::trace::{DeviceId, StreamKind};
+use crate::trace::{DeviceId, Mode, StreamKind};
 
 index_type!(OperationIndex);
 

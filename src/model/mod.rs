@@ -12,7 +12,6 @@ mod program;
 mod recorded;
 mod settings;
 
-pub use crate::trace::Mode;
 pub use blocking::{Hold, Reason, Release};
 pub use engine::{Schedule, simulate};
 pub use graph::{Edge, Graph, Operation, OperationIndex, Role, Rule};

@@ -1,8 +1,8 @@
 //! The operations of a trace, as the model's work.
 
 use super::blocking::hold_of;
-use super::{Copy, Kernel, Mode, Reason, Release, Settings, Work};
-use crate::trace::{Bytes, Direction, Kind, Label, Memory, Nanos, Shape, Transfer};
+use super::{Copy, Kernel, Reason, Release, Settings, Work};
+use crate::trace::{Bytes, Direction, Kind, Label, Memory, Mode, Nanos, Shape, Transfer};
 
 impl Work {
     /// An operation of a trace, as work that takes `time` and no room. Host memory of unknown kind counts as pinned,

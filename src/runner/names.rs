@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value};
 
-use crate::model::{Call, Mode};
+use crate::model::Call;
 use crate::scenario::{Action, Blas, Code, CopyForm, Op, Plan};
-use crate::trace::{Api, Direction, Kind, Label, LabelId, Labels, LaunchShape, Memory, Shape, Transfer};
+use crate::trace::{Api, Direction, Kind, Label, LabelId, Labels, LaunchShape, Memory, Mode, Shape, Transfer};
 
 pub fn blas_name(routine: &Blas) -> &'static str {
     match routine {

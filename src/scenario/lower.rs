@@ -1,8 +1,8 @@
 //! A plan as the model sees it: calls that order, and work priced by a profile.
 
 use super::{Action, Argument, Blas, Kernel, KernelTime, Op, Plan, Region, ScenarioError};
-use crate::model::{self, Call, GraphNode, Mode, Profile, Program, Settings, TimedCall, Work};
-use crate::trace::{Bytes, DeviceId, Memory, Nanos};
+use crate::model::{self, Call, GraphNode, Profile, Program, Settings, TimedCall, Work};
+use crate::trace::{Bytes, DeviceId, Memory, Mode, Nanos};
 
 /// Were everything to run in turn. It keeps sums of times far from overflow.
 const LONGEST_RUN: Nanos = Nanos::seconds(365 * 24 * 3600);

@@ -5,8 +5,8 @@ use std::ops::Range;
 use smallvec::{SmallVec, smallvec};
 
 use super::BufferIndex;
-use crate::model::{Call, GraphIndex, Mode, StreamIndex};
-use crate::trace::{Bytes, DeviceId, Memory, Nanos};
+use crate::model::{Call, GraphIndex, StreamIndex};
+use crate::trace::{Bytes, DeviceId, Memory, Mode, Nanos};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Op {

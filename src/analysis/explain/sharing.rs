@@ -7,8 +7,8 @@ use super::Cause;
 use super::infer::mode_of;
 use super::part::{LONGEST_LATENCY, Operation, OperationAt, Part, Room, Traits, Wait};
 use crate::analysis::blocking::{CLOCK_SLACK, Evidence};
-use crate::model::{Mode, Profile, Rule, Settings};
-use crate::trace::{Bytes, Certainty, DeviceId, Direction, Nanos, Shape, Trace};
+use crate::model::{Profile, Rule, Settings};
+use crate::trace::{Bytes, Certainty, DeviceId, Direction, Mode, Nanos, Shape, Trace};
 
 /// A start later than this may have been held by something.
 const SUSPICIOUS_DELAY: Nanos = Nanos::micros(8);

@@ -3,11 +3,11 @@
 use foldhash::{HashMap, HashSet};
 
 use super::{Checked, Checker, MOST_GRAPHS};
-use crate::model::{Call, EventIndex, GraphIndex, Mode, StreamIndex};
+use crate::model::{Call, EventIndex, GraphIndex, StreamIndex};
 use crate::scenario::located::Text;
 use crate::scenario::syntax::Steps;
 use crate::scenario::{ActionIndex, CapturedGraph, Node, Op};
-use crate::trace::{Memory, StreamKind};
+use crate::trace::{Memory, Mode, StreamKind};
 
 pub struct Capture {
     graph: CapturedGraph,

@@ -3,11 +3,12 @@
 use super::buffers::Extent;
 use super::values::Values;
 use super::{Checked, Checker};
-use crate::model::{Call, EventIndex, Mode, StreamIndex};
+use crate::model::{Call, EventIndex, StreamIndex};
 use crate::scenario::located::Text;
 use crate::scenario::syntax::{Boxed, Step};
 use crate::scenario::{Blas, CopyForm, Event, Op, Region};
 use crate::trace::Memory::{Device, Pageable, Pinned};
+use crate::trace::Mode;
 
 /// A step's `stream` field. The plain form of a call has none.
 #[derive(Clone, Copy)]

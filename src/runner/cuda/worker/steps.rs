@@ -9,12 +9,12 @@ use super::driver::{Cuda, CudaError, Event, Handle, check, host_now, made, spin_
 use super::session::{Session, times_itself};
 use super::submit::{Callbacks, Reporting};
 use crate::collector::{Basis, Moment, Record, Slot, Timing, WorkId};
-use crate::model::{Call, CallIndex, GraphIndex, Mode, StreamIndex, ThreadIndex};
+use crate::model::{Call, CallIndex, GraphIndex, StreamIndex, ThreadIndex};
 use crate::runner::PassKind;
 use crate::runner::cuda::cupti;
 use crate::runner::pass::Failure;
 use crate::scenario::{Action, Op};
-use crate::trace::{self, Interval, Memory, Nanos, ReadResult, StreamKind, ThreadId};
+use crate::trace::{self, Interval, Memory, Mode, Nanos, ReadResult, StreamKind, ThreadId};
 
 /// A query later than this after a call's return, as when the thread was interrupted, says nothing of that moment.
 const PROMPT: Nanos = Nanos::micros(10);

@@ -10,9 +10,9 @@ use super::driver::{Cuda, Stream, check, host_now, spin_for};
 use super::kernels;
 use super::session::Session;
 use super::stamps::Stamp;
-use crate::model::{Mode, ThreadIndex};
+use crate::model::ThreadIndex;
 use crate::scenario::{Action, Argument, Code, CopyForm, Op, Region};
-use crate::trace::{Interval, Memory, Nanos};
+use crate::trace::{Interval, Memory, Mode, Nanos};
 
 /// Where work that times itself writes.
 #[derive(Clone, Copy, Default)]
