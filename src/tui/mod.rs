@@ -32,6 +32,7 @@ use crate::trace::{Observer, Trace};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Quit,
+    /// SIGHUP also stands for a terminal that went away with no signal.
     Signal(i32),
 }
 

@@ -1,9 +1,11 @@
 //! The terminal is given back however the explorer ends, and is left alone while nothing happens.
 
+use std::hint::black_box;
+use std::io::{Read, Write};
 use std::time::Duration;
 
 use cuwhy::trace::Observer;
-use portable_pty::CommandBuilder;
+use portable_pty::{CommandBuilder, PtySize, native_pty_system};
 
 use crate::experiment::scenario_file;
 use crate::pty::{Pty, cuwhy};
@@ -24,30 +26,72 @@ fn keys_and_signals_end_it_with_the_terminal_restored() {
     }
 }
 
+fn overflow_the_stack(depth: u64) -> u64 {
+    let frame = black_box([depth; 64]);
+    if black_box(true) { overflow_the_stack(depth + 1) + frame[0] } else { 0 }
+}
+
 #[test]
-#[ignore = "the child process of a_panic_leaves_the_terminal_restored"]
-fn panicking_source() {
-    if std::env::var_os("CUWHY_TEST_CHILD").is_some() {
-        let source = |_: Observer| {
-            while !crossterm::terminal::is_raw_mode_enabled().unwrap() {
-                std::thread::sleep(Duration::from_millis(5));
-            }
-            std::thread::sleep(Duration::from_millis(100));
-            panic!("a planted fault");
-        };
-        cuwhy::tui::live("doomed".into(), source, crossbeam_channel::never()).unwrap();
+#[ignore = "the child process of a_crash_leaves_the_terminal_restored"]
+fn crashing_source() {
+    let Ok(fault) = std::env::var("CUWHY_TEST_FAULT") else { return };
+    let source = move |_: Observer| {
+        while !crossterm::terminal::is_raw_mode_enabled().unwrap() {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        std::thread::sleep(Duration::from_millis(100));
+        match &*fault {
+            "memory" => drop(black_box(Vec::<u8>::with_capacity(1 << 60))),
+            "stack" => drop(black_box(overflow_the_stack(0))),
+            _ => {}
+        }
+        panic!("a planted fault");
+    };
+    cuwhy::tui::live("doomed".into(), source, crossbeam_channel::never()).unwrap();
+}
+
+#[test]
+fn a_crash_leaves_the_terminal_restored() {
+    let folder = tempfile::tempdir().unwrap();
+    for (fault, said) in [("panic", "a planted fault"), ("memory", "out of memory"), ("stack", "overflowed its stack")]
+    {
+        let mut command = CommandBuilder::new(std::env::current_exe().unwrap());
+        command.args(["--ignored", "--nocapture", "crashing_source"]);
+        command.env("CUWHY_TEST_FAULT", fault);
+        command.env("RUST_BACKTRACE", "0");
+        // A core file would go here.
+        command.cwd(folder.path());
+        let mut pty = Pty::start(command, 120, 50);
+        assert_ne!(pty.exit_code(), 0);
+        let screen = pty.emulator.screen().contents();
+        assert!(pty.is_restored() && screen.contains(said), "{fault}:\n{screen}");
     }
 }
 
 #[test]
-fn a_panic_leaves_the_terminal_restored() {
-    let mut command = CommandBuilder::new(std::env::current_exe().unwrap());
-    command.args(["--ignored", "--nocapture", "panicking_source"]);
-    command.env("CUWHY_TEST_CHILD", "1");
-    command.env("RUST_BACKTRACE", "0");
-    let mut pty = Pty::start(command, 80, 50);
-    assert_ne!(pty.exit_code(), 0);
-    assert!(pty.is_restored() && pty.emulator.screen().contents().contains("a planted fault"));
+fn a_dropped_connection_ends_it_quietly() {
+    // The kernel sends SIGHUP to the session's leader alone, and this shell doesn't pass it on.
+    let as_leader = r#"exec "$@""#;
+    let with_no_signal = r#"trap : HUP; "$@""#;
+    for (script, last_keys) in [(as_leader, ""), (with_no_signal, ""), (with_no_signal, "wwss\x1b[")] {
+        let pair = native_pty_system().openpty(PtySize::default()).unwrap();
+        let mut command = cuwhy(&["pipeline"]);
+        command.get_argv_mut().splice(..0, ["sh", "-c", script, "sh"].map(Into::into));
+        let mut child = pair.slave.spawn_command(command).unwrap();
+        let (mut reader, mut seen) = (pair.master.try_clone_reader().unwrap(), Vec::new());
+        while !String::from_utf8_lossy(&seen).contains("passed") {
+            let mut chunk = [0; 1 << 14];
+            let length = reader.read(&mut chunk).unwrap();
+            seen.extend(&chunk[..length]);
+        }
+        pair.master.take_writer().unwrap().write_all(last_keys.as_bytes()).unwrap();
+        drop((reader, pair));
+        let status = (0..3000).find_map(|_| {
+            std::thread::sleep(Duration::from_millis(10));
+            child.try_wait().unwrap()
+        });
+        assert_eq!(status.map(|status| status.exit_code()), Some(129), "{script}, after {last_keys:?}");
+    }
 }
 
 #[test]

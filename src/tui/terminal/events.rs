@@ -1,15 +1,17 @@
-//! The threads that wait for keys and for signals.
+//! The threads that wait for keys, for signals and for a hang-up.
 
 use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::thread;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use crossterm::event::{self, Event, KeyCode, KeyModifiers};
-use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
+use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGWINCH};
 use signal_hook::iterator::{Handle, Signals};
 
 use super::session;
+use super::system::{self, Wait};
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Input {
@@ -24,13 +26,14 @@ pub(super) struct Keyboard {
 }
 
 impl Keyboard {
-    pub fn start() -> Self {
+    pub fn start() -> io::Result<Self> {
+        let terminal = system::keyboard()?;
         let ((send, batches), (handled, turns)) = (bounded(1), bounded(1));
         thread::spawn(move || {
             let mut reply = BackgroundReply::default();
-            while send.send(read_batch(&mut reply)).is_ok() && turns.recv().is_ok() {}
+            while send.send(read_batch(&terminal, &mut reply)).is_ok() && turns.recv().is_ok() {}
         });
-        Self { batches, handled }
+        Ok(Self { batches, handled })
     }
 
     pub fn read_on(&self) {
@@ -38,10 +41,22 @@ impl Keyboard {
     }
 }
 
-fn read_batch(reply: &mut BackgroundReply) -> io::Result<Vec<Input>> {
+/// crossterm spins for good on a terminal that has hung up, so the waiting is done here, and it is only asked to parse.
+fn read_batch(terminal: &OwnedFd, reply: &mut BackgroundReply) -> io::Result<Vec<Input>> {
+    let has_event = |wait, patience| match system::has_hung_up(terminal, wait) {
+        true => Err(io::Error::from(rustix::io::Errno::IO)),
+        false => event::poll(patience),
+    };
     let mut batch = Vec::new();
-    while batch.is_empty() || (batch.len() < 256 && event::poll(Duration::ZERO)?) {
-        batch.extend(reply.sift(event::read()?));
+    while batch.len() < 256 {
+        if has_event(Wait::Not, Duration::ZERO)? {
+            batch.extend(reply.sift(event::read()?));
+        } else if batch.is_empty() {
+            // crossterm can leave the end of a long burst unread until the next key. With no patience, that would spin.
+            has_event(Wait::ForInput, Duration::from_millis(20))?;
+        } else {
+            break;
+        }
     }
     Ok(batch)
 }
@@ -85,6 +100,7 @@ fn is_light(reply: &str) -> Option<bool> {
     Some(brightness? > 0.5)
 }
 
+/// A terminal that hangs up counts as SIGHUP, whether or not that is sent.
 pub(super) struct SignalWatch {
     pub received: Receiver<i32>,
     handle: Handle,
@@ -92,8 +108,10 @@ pub(super) struct SignalWatch {
 
 impl SignalWatch {
     pub fn start() -> io::Result<Self> {
-        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT])?;
+        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT, SIGWINCH])?;
         let (handle, (send, received)) = (signals.handle(), unbounded());
+        let hang_up = send.clone();
+        thread::spawn(move || system::has_hung_up(io::stdout(), Wait::ForHangUp).then(|| hang_up.send(SIGHUP)));
         thread::spawn(move || {
             for signal in &mut signals {
                 match signal {

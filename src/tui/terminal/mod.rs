@@ -1,32 +1,40 @@
 //! The real terminal: taking it over, giving it back, and the loop that feeds the explorer.
 
 mod events;
+mod screen;
 mod session;
+mod system;
 
-use std::io::{self, BufWriter, Stdout};
+use std::io;
 use std::path::Path;
 use std::process::Command;
 
 use crossbeam_channel::{Receiver, select_biased};
-use ratatui::Terminal;
-use ratatui::backend::CrosstermBackend;
-use signal_hook::consts::{SIGCONT, SIGTSTP};
+use signal_hook::consts::{SIGCONT, SIGHUP, SIGTSTP, SIGWINCH};
 
 use super::{App, Effect, Ending, Error};
 use events::{Input, Keyboard, SignalWatch};
+use screen::Screen;
 use session::Session;
+use system::Wait;
 
-type Screen = Terminal<CrosstermBackend<BufWriter<Stdout>>>;
+/// A terminal that has gone away is an ending, and no error.
+pub(super) fn run(app: &mut App, wakes: &Receiver<()>) -> Result<Ending, Error> {
+    match draw_and_listen(app, wakes) {
+        Err(Error::Terminal(_)) if system::has_hung_up(io::stdout(), Wait::Not) => Ok(Ending::Signal(SIGHUP)),
+        ending => ending,
+    }
+}
 
 /// Draws after each batch of events, and sleeps in between: an idle explorer writes nothing and takes no CPU.
-pub(super) fn run(app: &mut App, wakes: &Receiver<()>) -> Result<Ending, Error> {
+fn draw_and_listen(app: &mut App, wakes: &Receiver<()>) -> Result<Ending, Error> {
     let signals = SignalWatch::start()?;
     let session = Session::start()?;
-    let mut screen = new_screen()?;
+    let mut screen = Screen::blank()?;
     if app.theme.asks_for_background {
         events::ask_for_background()?;
     }
-    let keyboard = Keyboard::start();
+    let keyboard = Keyboard::start()?;
     loop {
         if !session::is_held() {
             return Err(Error::Crashed);
@@ -35,12 +43,13 @@ pub(super) fn run(app: &mut App, wakes: &Receiver<()>) -> Result<Ending, Error> 
         if let Some(failure) = app.fatal_error() {
             return Err(Error::Load(failure));
         }
-        screen.draw(|frame| app.draw(frame.buffer_mut()))?;
+        screen.draw(|buffer| app.draw(buffer))?;
         select_biased! {
             recv(signals.received) -> signal => match signal {
                 Ok(SIGTSTP) => suspend(&session, &mut screen)?,
                 // Something else stopped us, and the shell has had the terminal since.
                 Ok(SIGCONT) => lend(&session, &mut screen, || ())?,
+                Ok(SIGWINCH) => {}
                 Ok(signal) => return Ok(Ending::Signal(signal)),
                 Err(_) => return Err(Error::Crashed),
             },
@@ -57,7 +66,7 @@ pub(super) fn run(app: &mut App, wakes: &Receiver<()>) -> Result<Ending, Error> 
                         None => {}
                         Some(Effect::Quit) => return Ok(Ending::Quit),
                         Some(Effect::Suspend) => suspend(&session, &mut screen)?,
-                        Some(Effect::Redraw) => screen = new_screen()?,
+                        Some(Effect::Redraw) => screen = Screen::blank()?,
                         Some(Effect::Edit { file, line }) => {
                             if let Err(problem) = lend(&session, &mut screen, || edit(&file, line))? {
                                 app.warn(problem);
@@ -72,16 +81,9 @@ pub(super) fn run(app: &mut App, wakes: &Receiver<()>) -> Result<Ending, Error> 
     }
 }
 
-/// A blank one, on which the next frame is drawn whole.
-fn new_screen() -> io::Result<Screen> {
-    crossterm::execute!(io::stdout(), crossterm::terminal::Clear(crossterm::terminal::ClearType::All))?;
-    // A frame goes out in one write, so that it doesn't tear over SSH.
-    Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(1 << 18, io::stdout())))
-}
-
 fn lend<T>(session: &Session, screen: &mut Screen, borrower: impl FnOnce() -> T) -> io::Result<T> {
     let result = session.lend(borrower)?;
-    *screen = new_screen()?;
+    *screen = Screen::blank()?;
     Ok(result)
 }
 
