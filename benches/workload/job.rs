@@ -66,7 +66,8 @@ impl Names {
             .map(|name| labels.add(name, Kind::Call, Shape::None));
         let [pageable_upload, pinned_upload] = [Memory::Pageable, Memory::Pinned].map(|from| {
             let bytes = Some(Bytes::mib(1));
-            let transfer = Transfer { direction: Direction::HostToDevice, bytes, from, to: Memory::Device };
+            let transfer =
+                Transfer { direction: Direction::HostToDevice, bytes, from, to: Memory::Device, batch: None };
             labels.add(&transfer.name(), Kind::Copy, Shape::Copy(transfer))
         });
         let kernel = |number: usize| {

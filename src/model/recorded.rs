@@ -10,7 +10,7 @@ impl Work {
     pub fn of_label(label: &Label, time: Nanos) -> Self {
         match (label.kind, label.shape) {
             (Kind::Copy, shape) => {
-                let Transfer { direction, bytes, from, to } =
+                let Transfer { direction, bytes, from, to, .. } =
                     if let Shape::Copy(transfer) = shape { transfer } else { Transfer::default() };
                 let side = |on_host: bool, memory| match (on_host, memory) {
                     (true, Memory::Pageable) => Memory::Pageable,

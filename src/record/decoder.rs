@@ -202,8 +202,13 @@ impl Decoder {
             }
             Record::Copy { on, bytes, direction, from, to } => {
                 let (from, to) = (cupti::memory(from.into()), cupti::memory(to.into()));
-                let copy =
-                    Transfer { direction: cupti::direction(direction.into()), bytes: Some(Bytes(bytes)), from, to };
+                let copy = Transfer {
+                    direction: cupti::direction(direction.into()),
+                    bytes: Some(Bytes(bytes)),
+                    from,
+                    to,
+                    batch: None,
+                };
                 self.add_transfer(on, Kind::Copy, Shape::Copy(copy), || copy.name());
             }
             Record::Memset { on, bytes, memory } => {

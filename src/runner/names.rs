@@ -81,7 +81,8 @@ pub fn work_label(plan: &Plan, action: &Action, labels: &mut Labels) -> LabelId 
         }
         Op::Copy { from, to, .. } => {
             let direction = Direction::between(from.memory, to.memory, plan.peer_of(action.device, from, to).is_some());
-            let transfer = Transfer { direction, bytes: Some(from.bytes()), from: from.memory, to: to.memory };
+            let transfer =
+                Transfer { direction, bytes: Some(from.bytes()), from: from.memory, to: to.memory, batch: None };
             labels.add(&transfer.name(), Kind::Copy, Shape::Copy(transfer))
         }
         Op::Memset { region, .. } => labels.add(

@@ -104,6 +104,9 @@ pub struct Transfer {
     pub bytes: Option<Bytes>,
     pub from: Memory,
     pub to: Memory,
+    /// How many copies of a batch the driver ran as this one operation, if several. `bytes` is their sum.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

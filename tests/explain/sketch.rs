@@ -73,7 +73,7 @@ impl Sketch {
             on(stream),
             "copy",
             Kind::Copy,
-            Shape::Copy(Transfer { direction, bytes: Some(bytes), from, to }),
+            Shape::Copy(Transfer { direction, bytes: Some(bytes), from, to, batch: None }),
             time,
         );
         self

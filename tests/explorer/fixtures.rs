@@ -49,7 +49,7 @@ pub fn plain(name: &str, kind: Kind) -> (&str, Kind, Shape) {
 }
 
 pub fn copy(direction: Direction, from: Memory, to: Memory) -> (&'static str, Kind, Shape) {
-    ("copy", Kind::Copy, Shape::Copy(Transfer { direction, bytes: Some(Bytes::mib(16)), from, to }))
+    ("copy", Kind::Copy, Shape::Copy(Transfer { direction, bytes: Some(Bytes::mib(16)), from, to, batch: None }))
 }
 
 /// An upload, two kernels, and an `item()` that waits for them.

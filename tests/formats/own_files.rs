@@ -66,7 +66,8 @@ fn version_1_pass(delay: i64) -> Trace {
     use {Direction as D, Kind as K, Memory as M};
     let directions = [D::Unknown, D::HostToDevice, D::DeviceToHost, D::DeviceToDevice, D::HostToHost, D::PeerToPeer];
     let memories = [M::Unknown, M::Pageable, M::Pinned, M::Device, M::Array, M::Managed];
-    let copy = |(direction, from)| (K::Copy, Shape::Copy(Transfer { direction, bytes, from, to: M::Pinned }));
+    let copy =
+        |(direction, from)| (K::Copy, Shape::Copy(Transfer { direction, bytes, from, to: M::Pinned, batch: None }));
     forms.extend(directions.into_iter().zip(memories).map(copy));
     let bare =
         [K::HostWork, K::Operator, K::PythonFrame, K::Range, K::HostFunction, K::Sync, K::Overhead, K::Unrecorded];

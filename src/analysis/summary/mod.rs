@@ -9,7 +9,9 @@ pub use ranges::{Correlated, RangeTotal, by_range};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::trace::{DeviceId, Interval, Kind, LabelId, Lane, NameId, Nanos, Trace, Track, in_start_order};
+use crate::trace::{
+    DeviceId, Interval, Kind, LabelId, Lane, NameId, Nanos, Shape, Trace, Track, Transfer, in_start_order,
+};
 
 /// The count, sum and extremes of some durations.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -87,6 +89,12 @@ pub fn by_label(
                 let inside = lane.time(index).intersection(window).map_or(Nanos::ZERO, Interval::duration);
                 table[labels[index].index()].add(inside);
             }),
+        }
+    }
+    for (durations, (_, label)) in table.iter_mut().zip(trace.labels.iter()) {
+        // Every copy of a batch counts. Only the whole was timed, so the shortest is taken as an even share of it.
+        if let Shape::Copy(Transfer { batch: Some(copies @ 1..), .. }) = label.shape {
+            (durations.count, durations.min) = (durations.count * u64::from(copies), durations.min / copies.into());
         }
     }
     (0..).map(LabelId).zip(table).filter(|(_, durations)| durations.count > 0)

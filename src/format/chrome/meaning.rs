@@ -76,7 +76,7 @@ fn pytorch(description: &Description<'_>, row: &Row, name: &str) -> Option<(Form
         "gpu_memcpy" | "Memcpy" => {
             let (from, to) = name.split_once("->").unwrap_or_default();
             let (from, to) = (memory_in(from.rsplit('(').next().unwrap_or(from)), memory_in(to));
-            operation(Kind::Copy, Shape::Copy(Transfer { direction: direction_in(name), bytes, from, to }))
+            operation(Kind::Copy, Shape::Copy(Transfer { direction: direction_in(name), bytes, from, to, batch: None }))
         }
         "gpu_memset" | "Memset" => operation(Kind::Memset, Shape::Memset { bytes, memory: memory_in(name) }),
         // Some versions file Triton's driver launches under the runtime.
@@ -206,7 +206,7 @@ fn xla(description: &Description<'_>, row: &Row, name: &str, metadata: &Metadata
     } else if kernel.is_empty() && (!copy.is_empty() || name.starts_with("Memcpy")) {
         let (from, to) = (memory(&copy, "kind_src:"), memory(&copy, "kind_dst:"));
         let bytes = size(&copy, "size:").or(size(&copy, "num_bytes:"));
-        Form::new(Kind::Copy, Shape::Copy(Transfer { direction: direction_in(name), bytes, from, to }))
+        Form::new(Kind::Copy, Shape::Copy(Transfer { direction: direction_in(name), bytes, from, to, batch: None }))
     } else if kernel.is_empty() && (!memset.is_empty() || name.starts_with("Memset")) {
         Form::new(Kind::Memset, Shape::Memset { bytes: size(&memset, "num_bytes:"), memory: memory(&memset, "kind:") })
     } else {

@@ -85,6 +85,7 @@ impl Streams<'_, '_> {
                 bytes: bytes.number().map(Bytes),
                 from: self.memory(from),
                 to: self.memory(to),
+                batch: None,
             };
             let label = *labels
                 .entry(transfer)
