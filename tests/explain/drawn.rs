@@ -328,3 +328,14 @@ fn a_hole_in_a_graph_is_unknown_and_a_graph_traced_whole_is_gpu_work() {
         assert_adds_up(&explanation);
     }
 }
+
+#[test]
+fn a_launch_into_a_capture_is_not_missing_work() {
+    let mut sketch = Sketch::new();
+    sketch.call("cudaStreamBeginCapture", [0, 5]).call("cudaLaunchKernel", [10, 14]);
+    sketch.thread = 1;
+    sketch.call("cudaLaunchKernel", [20, 24]);
+    sketch.thread = 0;
+    sketch.call("cudaStreamEndCapture", [30, 35]).launch(40, "ran", 1, [45, 90]).call("cudaLaunchKernel", [50, 54]);
+    assert!(text_of(&sketch.finish()).contains("Launches with no recorded GPU work: 1."));
+}

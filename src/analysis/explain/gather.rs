@@ -52,9 +52,10 @@ pub fn gather(
     launched.sort_unstable_by_key(|work| (work.correlation, work.start, work.span));
     let mut unclaimed = Unclaimed::new(&launched);
     part.calls.reserve(launched.len() + launched.len() / 8);
-    for thread in threads {
+    for &thread in &threads {
         add_calls(trace, blocking, actions, thread, &mut part, &mut unclaimed);
     }
+    drop_captured_launches(trace, actions, &threads, &mut part);
     let joins = joins(trace, &part);
     part.host_end = joins.iter().map(|join| join.time.end.min(window.end)).fold(part.host_end, Nanos::max);
     part.calls.extend(joins);
@@ -218,6 +219,24 @@ fn add_calls(
         });
         part.calls.append(&mut calls);
     }
+}
+
+/// A launch into a stream capture only adds a node to a graph, so it is host time and no work of it is missing. Any
+/// thread may make one: PyTorch captures a backward pass on a thread of its own.
+fn drop_captured_launches(trace: &Trace, actions: &[Action], threads: &[TrackId], part: &mut Part) {
+    let starts_of = |wanted: Action| {
+        let lanes = threads.iter().filter(|_| actions.contains(&wanted)).flat_map(|&id| trace.track(id).lanes());
+        let calls = lanes.flat_map(|lane| lane.labels().iter().zip(lane.starts()));
+        let mut starts: Vec<Nanos> =
+            calls.filter(|(label, _)| actions[label.index()] == wanted).map(|(_, &start)| start).collect();
+        starts.sort_unstable();
+        starts
+    };
+    let (begins, ends) = (starts_of(Action::BeginCapture), starts_of(Action::EndCapture));
+    let count_until = |starts: &[Nanos], time| starts.partition_point(|&start| start <= time);
+    let open_at_start = count_until(&ends, begins.first().copied().unwrap_or(Nanos::MAX));
+    let is_capturing = |time| open_at_start + count_until(&begins, time) > count_until(&ends, time);
+    part.calls.retain(|call| !(call.is_launch() && call.operations.is_empty() && is_capturing(call.time.start)));
 }
 
 /// Libraries load code through calls that profilers don't list. Such a load stands in for its call.
