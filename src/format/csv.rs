@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use crate::trace::{Certainty, Label, Place, Shape, Trace, TrackKey, spreadsheet_text};
 
 #[rustfmt::skip]
-const HEADER: [&str; 18] = [
+const HEADER: [&str; 19] = [
     "start_ns", "duration_ns", "correlation", "process", "thread", "device", "stream", "kind", "name", "bound", "bytes",
-    "direction", "from", "to", "grid", "block", "registers", "source",
+    "direction", "from", "to", "grid", "block", "registers", "source", "inferred",
 ];
 
 pub fn write(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
@@ -63,7 +63,7 @@ fn place(trace: &Trace, key: TrackKey) -> [String; 4] {
     [name, thread, device, stream]
 }
 
-fn description(trace: &Trace, label: &Label) -> [String; 11] {
+fn description(trace: &Trace, label: &Label) -> [String; 12] {
     let [mut bytes, mut direction, mut from, mut to, mut grid, mut block, mut registers] = [const { String::new() }; 7];
     match label.shape {
         Shape::Copy(copy) => {
@@ -82,6 +82,6 @@ fn description(trace: &Trace, label: &Label) -> [String; 11] {
         Shape::None | Shape::Call { .. } => {}
     }
     let (kind, name) = (label.kind.key().to_owned(), trace.labels.name(label.name).to_owned());
-    let bound = (label.certainty == Certainty::Bound).to_string();
-    [kind, name, bound, bytes, direction, from, to, grid, block, registers, trace.meta.source.to_string()]
+    let [bound, inferred] = [Certainty::Bound, Certainty::Inferred].map(|mark| (label.certainty == mark).to_string());
+    [kind, name, bound, bytes, direction, from, to, grid, block, registers, trace.meta.source.to_string(), inferred]
 }

@@ -6,11 +6,13 @@ use std::io::{self, Write};
 use serde::{Serialize, Serializer};
 
 use crate::analysis::summary::{self, NameTotal, Totals};
-use crate::trace::{Certainty, Check, Interval, Kind, LabelId, Nanos, Place, ReadResult, Run, Source, Timing, Trace};
+use crate::trace::{
+    Certainty, Check, Interval, Kind, LabelId, NameId, Nanos, Place, ReadResult, Run, Source, Timing, Trace,
+};
 
 pub fn write(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     let names = summary::by_name(trace, None, summary::holds_work);
-    let meta = &trace.meta;
+    let (meta, doubts) = (&trace.meta, doubts(trace));
     let report = Report {
         title: &meta.title,
         source: meta.source,
@@ -20,7 +22,7 @@ pub fn write(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
         settings: &meta.settings,
         totals: Totals::of(trace),
         warnings: &meta.warnings,
-        names: names.iter().map(|total| Name::new(trace, total)).collect(),
+        names: names.iter().map(|total| Name::new(trace, total, &doubts)).collect(),
         scenario: trace.run.as_ref().map(|run| Scenario::new(trace, run)),
     };
     // serde_json writes a few bytes at a time, which is slow through a trait object.
@@ -54,14 +56,28 @@ struct Name<'a> {
     total_ns: Nanos,
     min_ns: Nanos,
     max_ns: Nanos,
+    certainty: &'static str,
 }
 
 impl<'a> Name<'a> {
-    fn new(trace: &'a Trace, total: &NameTotal) -> Self {
+    fn new(trace: &'a Trace, total: &NameTotal, doubts: &Doubts) -> Self {
+        let certainty = doubts.get(&total.name).copied().unwrap_or_default().name();
         let kind = total.kind.key();
         let summary::Durations { count, total: total_ns, min: min_ns, max: max_ns } = total.durations;
-        Self { name: trace.labels.name(total.name), kind, count, total_ns, min_ns, max_ns }
+        Self { name: trace.labels.name(total.name), kind, count, total_ns, min_ns, max_ns, certainty }
     }
+}
+
+/// The least certain of each name's labels, for names that have any but exact ones.
+type Doubts = BTreeMap<NameId, Certainty>;
+
+fn doubts(trace: &Trace) -> Doubts {
+    let mut doubts = Doubts::new();
+    for (_, label) in trace.labels.iter().filter(|(_, label)| label.certainty != Certainty::Exact) {
+        let least = doubts.entry(label.name).or_default();
+        *least = label.certainty.max(*least);
+    }
+    doubts
 }
 
 #[derive(Serialize)]
@@ -74,6 +90,7 @@ struct Scenario<'a> {
     uninstrumented_passes_ns: &'a [Nanos],
     measuring_overhead: Option<f64>,
     clock_uncertainty_ns: Option<Nanos>,
+    profile: Option<&'a str>,
     reads: Vec<Read>,
     checks: &'a [Check],
     failure: Option<&'a str>,
@@ -92,6 +109,7 @@ impl<'a> Scenario<'a> {
             uninstrumented_passes_ns: &run.uninstrumented_walls,
             measuring_overhead: run.measuring_overhead(),
             clock_uncertainty_ns: run.clock_uncertainty,
+            profile: run.profile.as_deref(),
             reads: reads.collect(),
             checks: &run.checks,
             failure: run.failure.as_deref(),
@@ -135,6 +153,8 @@ struct Step<'a> {
     gpu_end_ns: Option<Nanos>,
     #[serde(skip_serializing_if = "Option::is_none")]
     gpu_bound: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gpu_inferred: Option<bool>,
 }
 
 impl Steps<'_> {
@@ -150,9 +170,7 @@ impl Steps<'_> {
                     }
                     (Place::Stream(_), Kind::Kernel | Kind::Copy | Kind::Memset | Kind::HostFunction) => {
                         step.gpu = step.certainty.map_or(span.time, |_| step.gpu.hull(span.time));
-                        if step.certainty != Some(Certainty::Bound) {
-                            step.certainty = Some(label.certainty);
-                        }
+                        step.certainty = step.certainty.max(Some(label.certainty));
                     }
                     _ => {}
                 }
@@ -173,6 +191,7 @@ impl Serialize for Steps<'_> {
             gpu_start_ns: step.certainty.map(|_| step.gpu.start),
             gpu_end_ns: step.certainty.map(|_| step.gpu.end),
             gpu_bound: step.certainty.map(|certainty| certainty == Certainty::Bound),
+            gpu_inferred: step.certainty.map(|certainty| certainty == Certainty::Inferred),
         }))
     }
 }

@@ -15,7 +15,7 @@ use super::{cut, percent};
 use crate::analysis::blocking::Blocking;
 use crate::analysis::overlap::Split;
 use crate::timeline::{self, Class};
-use crate::trace::{Interval, Nanos, Trace};
+use crate::trace::{Direction, Interval, Nanos, Trace};
 
 const EDGE: f64 = 20.0;
 const LEFT: f64 = 150.0;
@@ -42,6 +42,9 @@ fn colour(class: Class) -> &'static str {
         Class::CopyToHost => "#f3b950",
         Class::OtherCopy => "#dc9fc1",
         Class::Memset => "#d5cd62",
+        Class::Inferred(Direction::HostToDevice) => "url(#inferred-upload)",
+        Class::Inferred(Direction::DeviceToHost) => "url(#inferred-download)",
+        Class::Inferred(_) => "url(#inferred)",
         Class::Bound => "url(#bound)",
         Class::Call => "#8fb0d8",
         Class::Blocked => "url(#blocked)",
@@ -53,8 +56,14 @@ fn colour(class: Class) -> &'static str {
 }
 
 /// Stripes tell these apart without colour: an id, a ground and a stripe.
-const PATTERNS: [[&str; 3]; 3] =
-    [["blocked", "#f9c4b4", "#f19c83"], ["bound", "#e6f7f1", "#a5e1d0"], ["unrecorded", "#f6f8fa", "#c8ced5"]];
+const PATTERNS: [[&str; 3]; 6] = [
+    ["blocked", "#f9c4b4", "#f19c83"],
+    ["inferred-upload", "#e2f2fc", "#6dbfee"],
+    ["inferred-download", "#fdf1dc", "#f3b950"],
+    ["inferred", "#f8ecf3", "#dc9fc1"],
+    ["bound", "#e6f7f1", "#a5e1d0"],
+    ["unrecorded", "#f6f8fa", "#c8ced5"],
+];
 
 pub fn write(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     let blocking = Blocking::of(trace);
@@ -181,7 +190,7 @@ impl Canvas {
             }
             let blocked = blocking.of_call(trace, strip.lane.span(index)).map(|blocked| blocked.time);
             let label = trace.label(&span);
-            let hint = format!("{}: {}", cut(trace.name(&span), 200), span.time.duration());
+            let hint = format!("{}: {}{}", cut(trace.name(&span), 200), label.certainty.sign(), span.time.duration());
             if blocked != Some(span.time) {
                 self.bar(picture, span.time, Class::of(label), &hint);
             }

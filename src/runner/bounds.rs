@@ -208,7 +208,7 @@ mod tests {
                 let tolerance = if resource_of(op) == Some(Resource::DownloadEngine) { 20_000 } else { 6_000 };
                 let is_right = match certainty {
                     Exact => (found.time.duration() - truth.time.duration()).0.abs() <= tolerance,
-                    Bound => found.time.hull(truth.time) == found.time,
+                    Bound | Certainty::Inferred => found.time.hull(truth.time) == found.time,
                 };
                 assert!(is_right, "{}: {found:?} is {certainty:?} for {:?}", entry.name, truth.time);
                 exact += usize::from(certainty == Exact && found.basis != Basis::Exact);

@@ -10,6 +10,8 @@ pub enum Class {
     /// Within a device, within the host, between devices, or in an unknown direction.
     OtherCopy,
     Memset,
+    /// A copy or memset whose start was worked out. All but uploads and downloads count as of unknown direction.
+    Inferred(Direction),
     /// A GPU operation that ran somewhere inside its span.
     Bound,
     Call,
@@ -26,13 +28,22 @@ pub enum Class {
 impl Class {
     /// Drawn as an outline rather than a solid bar, since it is not, or not surely, work.
     pub fn is_hollow(self) -> bool {
-        matches!(self, Self::Blocked | Self::Bound | Self::Unrecorded | Self::Note)
+        matches!(self, Self::Blocked | Self::Inferred(_) | Self::Bound | Self::Unrecorded | Self::Note)
     }
 
     /// Never `Blocked`, which takes more than a label to tell.
     pub fn of(label: &Label) -> Self {
+        match (label.certainty, Self::if_exact(label)) {
+            (Certainty::Exact, class) => class,
+            (Certainty::Inferred, Self::CopyToDevice) => Self::Inferred(Direction::HostToDevice),
+            (Certainty::Inferred, Self::CopyToHost) => Self::Inferred(Direction::DeviceToHost),
+            (Certainty::Inferred, _) => Self::Inferred(Direction::Unknown),
+            (Certainty::Bound, _) => Self::Bound,
+        }
+    }
+
+    fn if_exact(label: &Label) -> Self {
         match (label.kind, label.shape) {
-            _ if label.certainty == Certainty::Bound => Self::Bound,
             (Kind::Kernel, _) => Self::Kernel,
             (Kind::Copy, Shape::Copy(copy)) if copy.direction == Direction::HostToDevice => Self::CopyToDevice,
             (Kind::Copy, Shape::Copy(copy)) if copy.direction == Direction::DeviceToHost => Self::CopyToHost,
@@ -55,6 +66,9 @@ impl Class {
             Self::CopyToHost => "copy to host",
             Self::OtherCopy => "other copy",
             Self::Memset => "memset",
+            Self::Inferred(Direction::HostToDevice) => "inferred copy to device",
+            Self::Inferred(Direction::DeviceToHost) => "inferred copy to host",
+            Self::Inferred(_) => "inferred copy or memset",
             Self::Bound => "bound",
             Self::Call => "call",
             Self::Blocked => "blocked call",

@@ -48,12 +48,42 @@ impl Kind {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// From the most certain to the least.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Certainty {
     #[default]
     Exact,
+    /// Its end was seen, and its start was worked out from CUDA's rules. So it can't show that those rules were kept.
+    Inferred,
     /// The operation ran somewhere inside the span; the rest may be waiting. It proves no overlap.
     Bound,
+}
+
+impl Certainty {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Exact => "exact",
+            Self::Inferred => "inferred",
+            Self::Bound => "bound",
+        }
+    }
+
+    pub fn caveat(self) -> Option<&'static str> {
+        match self {
+            Self::Exact => None,
+            Self::Inferred => Some("inferred: its start was worked out, not measured"),
+            Self::Bound => Some("a bound: it ran somewhere inside this span"),
+        }
+    }
+
+    /// What stands before a duration.
+    pub fn sign(self) -> &'static str {
+        match self {
+            Self::Exact => "",
+            Self::Inferred => "≈",
+            Self::Bound => "≤",
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

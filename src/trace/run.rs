@@ -89,6 +89,8 @@ pub struct Run {
     pub uninstrumented_walls: Vec<Nanos>,
     /// How far a GPU time may be from the host's clock.
     pub clock_uncertainty: Option<Nanos>,
+    /// For a person: whose figures a run on a GPU relied on.
+    pub profile: Option<String>,
     pub reads: Vec<(Correlation, ReadResult)>,
     pub checks: Vec<Check>,
     /// Why the run stopped early. The spans up to there are kept.

@@ -4,6 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::style::{Color, Modifier, Style};
 
 use crate::timeline::Class;
+use crate::trace::Direction;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Colors {
@@ -63,9 +64,9 @@ type Rgb = [u8; 3];
 fn hue(class: Class) -> (Rgb, Color) {
     match class {
         Class::Kernel => ([0, 175, 135], Color::Green),
-        Class::CopyToDevice => ([95, 175, 255], Color::Cyan),
-        Class::CopyToHost => ([255, 175, 95], Color::Yellow),
-        Class::OtherCopy => ([215, 135, 175], Color::Magenta),
+        Class::CopyToDevice | Class::Inferred(Direction::HostToDevice) => ([95, 175, 255], Color::Cyan),
+        Class::CopyToHost | Class::Inferred(Direction::DeviceToHost) => ([255, 175, 95], Color::Yellow),
+        Class::OtherCopy | Class::Inferred(_) => ([215, 135, 175], Color::Magenta),
         Class::Memset => ([175, 175, 95], Color::LightMagenta),
         Class::Bound => ([135, 215, 175], Color::Green),
         Class::Call => ([135, 175, 215], Color::LightCyan),

@@ -287,6 +287,16 @@ fn the_rate_of_a_copy_that_is_only_bounded_is_a_bound_too() {
 }
 
 #[test]
+fn an_inferred_copy_is_marked_on_its_bar_and_in_the_tabs() {
+    let mut sketch = Sketch::new("inferred");
+    let (_, kind, shape) = copy(Direction::HostToDevice, Memory::Pinned, Memory::Device);
+    sketch.add(stream(1), ("worked out", kind, shape), 0, 0, 1000);
+    let mut screen = Screen::of(sketch.finish());
+    screen.shows("≈1.00 ms ≈≈≈").click("HtoD").shows("inferred copy to device");
+    screen.press("2").shows("its start was worked out").shows("17 GB/s or so");
+}
+
+#[test]
 fn a_jump_that_waited_for_its_pair_shows_the_other_traces_summary() {
     let mut short = Sketch::new("short");
     short.add(stream(7), plain("relu", Kind::Kernel), 0, 0, 3000);

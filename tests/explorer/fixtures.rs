@@ -32,7 +32,11 @@ impl Sketch {
 
     /// Times are in microseconds; an id of 0 is none.
     pub fn add(&mut self, place: Place, (name, kind, shape): (&str, Kind, Shape), id: u32, start: i64, end: i64) {
-        let certainty = if name == "bounded" { Certainty::Bound } else { Certainty::Exact };
+        let certainty = match name {
+            "bounded" => Certainty::Bound,
+            "worked out" => Certainty::Inferred,
+            _ => Certainty::Exact,
+        };
         let name = self.builder.labels.intern_name(name);
         let label = self.builder.labels.intern(Label { name, kind, shape, certainty });
         let span = Span::new(Interval::new(Nanos::micros(start), Nanos::micros(end)), label);

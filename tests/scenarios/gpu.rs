@@ -166,7 +166,7 @@ fn a_recording_confirms_the_runners_spans() {
     for (&(label, time), &(_, truth)) in ours.iter().zip(&cuptis[ours.len()..]) {
         let least = Nanos::micros(if label.kind == Kind::Kernel { 2 } else { 6 });
         match label.certainty {
-            Certainty::Exact => assert_near(time, truth, least.max(truth / 100)),
+            Certainty::Exact | Certainty::Inferred => assert_near(time, truth, least.max(truth / 100)),
             Certainty::Bound => assert!(time >= truth),
         }
     }

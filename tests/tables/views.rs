@@ -29,7 +29,8 @@ fn sketch(spans: &[(&str, Kind, u64, i64, i64)]) -> Trace {
     let mut builder = TraceBuilder::default();
     let process = builder.meta.add_process(Process::default());
     for (index, &(name, kind, number, start, end)) in (0..).zip(spans) {
-        let certainty = if name == "bound" { Certainty::Bound } else { Certainty::Exact };
+        let certainty = [Certainty::Inferred, Certainty::Bound].into_iter().find(|mark| mark.name() == name);
+        let certainty = certainty.unwrap_or_default();
         let label = Label { certainty, ..Label::new(builder.labels.intern_name(name), kind, Shape::None) };
         let span = Span::new(Interval::new(Nanos(start), Nanos(end)), builder.labels.intern(label));
         let stream = StreamId { number, ..StreamId::default() };
@@ -95,10 +96,37 @@ fn a_measured_run_shows_its_bounds_checks_and_doubts() {
     let json: serde_json::Value = serde_json::from_str(&text(|out| report::json::write(&trace, out))).unwrap();
     let second = serde_json::json!({
         "line": 5, "name": "cudaLaunchKernel", "host_start_ns": 4000, "host_ns": 4000,
-        "gpu_start_ns": 100_000, "gpu_end_ns": 630_000, "gpu_bound": true,
+        "gpu_start_ns": 100_000, "gpu_end_ns": 630_000, "gpu_bound": true, "gpu_inferred": false,
     });
     assert_eq!(json["steps"][1], second);
     assert_eq!(json["steps"][3], serde_json::json!({"line": 7, "name": null, "host_start_ns": null, "host_ns": 0}));
+}
+
+#[test]
+fn an_inferred_time_is_marked_in_every_view_and_file() {
+    let mut trace =
+        sketch(&[("cudaMemcpyAsync", Kind::Call, 0, 0, 4_000), ("inferred", Kind::Copy, 1, 9_000, 309_000)]);
+    trace.meta.source = Source::Measured;
+    trace.run = Some(Run { step_lines: vec![4], profile: Some("a test's".into()), ..Run::default() });
+    let folder = tempfile::tempdir().unwrap();
+    let marks: [(String, &[&str]); 6] = [
+        (text(|out| report::text::write(&trace, Page::default(), out)), &["≈≈≈", "≈300 µs", "profile   a test's"]),
+        (tables(&trace, false, "auto"), &["inferred (inferred)", "was worked out"]),
+        (text(|out| report::json::write(&trace, out)), &[r#""gpu_inferred":true"#, r#""certainty":"inferred""#]),
+        (text(|out| report::svg::write(&trace, out)), &["url(#inferred)", "≈300 µs"]),
+        (text(|out| cuwhy::format::csv::write(&trace, out)), &["source,inferred\n", "measured,true\n"]),
+        (text(|out| cuwhy::format::chrome::write(&trace, out)), &["its start was worked out"]),
+    ];
+    for (view, marks) in marks {
+        marks.iter().for_each(|mark| assert!(view.contains(mark), "no {mark} in\n{view}"));
+    }
+    for write in [cuwhy::format::native::write, cuwhy::format::chrome::write] {
+        let path = folder.path().join("copy");
+        write(&trace, &mut std::fs::File::create(&path).unwrap()).unwrap();
+        let copy = cuwhy::Input::new(path).load(Default::default()).unwrap();
+        let certainties = copy.spans().map(|(_, span)| copy.label(&span).certainty);
+        assert_eq!(Vec::from_iter(certainties), [Certainty::Exact, Certainty::Inferred]);
+    }
 }
 
 #[test]

@@ -90,7 +90,7 @@ impl Sweep<'_> {
         for lane in tracks.flat_map(|(_, track)| track.lanes()) {
             let mut next = busy.len();
             visit(lane, &open, |index, time| match self.trace.labels.get(lane.labels()[index]) {
-                label if label.kind.is_gpu_operation() && label.certainty == Certainty::Exact => busy.push(time),
+                label if label.kind.is_gpu_operation() && label.certainty != Certainty::Bound => busy.push(time),
                 label if label.kind.is_gpu_operation() || label.kind == Kind::Unrecorded => unproven.push(time),
                 _ => {}
             });

@@ -21,7 +21,7 @@ fn instant_by_instant(trace: &Trace, blocking: &Blocking) -> Vec<Split> {
         };
         let on_gpu =
             || spans.iter().map(label).filter(|label| label.kind.is_gpu_operation() || label.kind == Kind::Unrecorded);
-        let gpu = if on_gpu().any(|label| label.kind.is_gpu_operation() && label.certainty == Certainty::Exact) {
+        let gpu = if on_gpu().any(|label| label.kind.is_gpu_operation() && label.certainty != Certainty::Bound) {
             Gpu::Working
         } else if on_gpu().next().is_some() {
             Gpu::Unproven

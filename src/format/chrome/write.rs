@@ -13,8 +13,7 @@ use super::metadata::{DEPENDENCY_EVENT, ExportedRow, ExportedTrace, ROW_EVENT, T
 use super::scan;
 use crate::format::form::Form;
 use crate::trace::{
-    Api, CallId, Certainty, Kind, Label, Layer, Nanos, Place, Run, Shape, Source, Span, SpanRef, Trace, TrackId,
-    TrackKey,
+    Api, CallId, Kind, Label, Layer, Nanos, Place, Run, Shape, Source, Span, SpanRef, Trace, TrackId, TrackKey,
 };
 
 pub fn write(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
@@ -215,9 +214,7 @@ impl Template {
             }
             Shape::Memset { bytes, .. } => put("bytes", json!(bytes)),
         }
-        if label.certainty == Certainty::Bound {
-            put("timing", json!("a bound: it ran somewhere inside this span"));
-        }
+        put("timing", json!(label.certainty.caveat()));
         let (category, name) = (category(label, key.place), json!(trace.labels.name(label.name)));
         Self {
             head: format!(r#""ph":"X","cat":"{category}","name":{name},"cuwhy":{}"#, json!(form)),

@@ -59,9 +59,11 @@ pub fn write(trace: &Trace, listings: &[Listing], style: Style, out: &mut dyn Wr
 fn caveats(trace: &Trace) -> impl Iterator<Item = &str> {
     let unrecorded = super::has_label(trace, |label| label.kind == Kind::Unrecorded);
     let bounds = super::has_label(trace, |label| label.certainty == Certainty::Bound);
+    let inferred = super::has_label(trace, |label| label.certainty == Certainty::Inferred);
     let caveats = [
         (unrecorded, "the GPU also ran work that was not recorded or not selected"),
         (bounds, "the time of an operation marked (bound) may include waiting"),
+        (inferred, "the start of an operation marked (inferred) was worked out and not measured"),
     ];
     caveats.into_iter().filter_map(|(applies, caveat)| applies.then_some(caveat))
 }

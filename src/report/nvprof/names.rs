@@ -22,7 +22,7 @@ pub fn name<'a>(trace: &'a Trace, label: &Label) -> Cow<'a, str> {
         (Kind::Memset, _) => "[CUDA memset]".into(),
         _ => trace.labels.name(label.name).into(),
     };
-    if label.certainty == Certainty::Bound { format!("{name} (bound)").into() } else { name }
+    if label.certainty == Certainty::Exact { name } else { format!("{name} ({})", label.certainty.name()).into() }
 }
 
 pub struct Names<'a> {

@@ -12,7 +12,7 @@ use crate::trace::{Certainty, Direction, Kind, Label, LabelId, Memory, NameId, N
 
 const MOST_ROWS: usize = 8;
 
-/// Spans of one name. A bound may include waiting, so it is never added to an exact time.
+/// Spans of one name. A bound or an inferred time is never added to an exact one.
 struct Entry<'a> {
     label: &'a Label,
     durations: Durations,
@@ -51,8 +51,7 @@ pub(super) fn write(
 
 /// Only those that can be shown are sorted.
 fn put_largest_first(trace: &Trace, entries: &mut [Entry]) {
-    let rest =
-        |Entry { label, .. }: &Entry| (trace.labels.name(label.name), label.kind, label.certainty == Certainty::Bound);
+    let rest = |Entry { label, .. }: &Entry| (trace.labels.name(label.name), label.kind, label.certainty);
     let order = |a: &Entry, b: &Entry| b.durations.total.cmp(&a.durations.total).then_with(|| rest(a).cmp(&rest(b)));
     let shown =
         if entries.len() > MOST_ROWS + 1 { entries.select_nth_unstable_by(MOST_ROWS, order).0 } else { entries };
@@ -84,9 +83,9 @@ fn write_table(
     let names: Vec<String> = shown.iter().map(|entry| name(trace, entry.label)).collect();
     for (entry, name) in shown.iter().zip(&names) {
         let Durations { total, count, .. } = entry.durations;
-        let at_most = if entry.label.certainty == Certainty::Bound { "≤" } else { "" };
+        let sign = entry.label.certainty.sign();
         let [time, mean, last] = [Some(total), Some(entry.durations.mean()), last(entry)]
-            .map(|time| time.map(|time| format!("{at_most}{time}")).unwrap_or_default());
+            .map(|time| time.map(|time| format!("{sign}{time}")).unwrap_or_default());
         let figures = figures([&time, &percent(total.share_of(whole)), &grouped(count), &mean, &last]);
         sheet.line(&[
             (Ink::Plain, "  "),

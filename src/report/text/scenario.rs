@@ -5,8 +5,8 @@ use std::io;
 use indexmap::IndexMap;
 
 use super::Sheet;
-use crate::report::{Ink, counted, grouped};
-use crate::trace::{ReadResult, Run, Source, Trace, Verdict};
+use crate::report::{Ink, counted, grouped, has_label};
+use crate::trace::{Certainty, ReadResult, Run, Source, Trace, Verdict};
 
 const MOST_READS: usize = 12;
 
@@ -82,8 +82,18 @@ fn write_measuring(sheet: &mut Sheet, trace: &Trace, run: &Run) -> io::Result<()
     });
     let clock = run.clock_uncertainty.map(|time| format!("GPU times are within {time} of the host's clock"));
     let timing = run.timing.description();
+    let inferred = has_label(trace, |label| label.certainty == Certainty::Inferred).then(|| {
+        "≈ marks work whose start was worked out; the overlap counts it, and `--timing cupti` measures it".to_owned()
+    });
     sheet.section("Measuring", None)?;
-    let facts = [("passes", passes), ("overhead", overhead), ("clocks", clock), ("timing", timing.map(str::to_owned))];
+    let facts = [
+        ("passes", passes),
+        ("overhead", overhead),
+        ("clocks", clock),
+        ("timing", timing.map(str::to_owned)),
+        ("inferred", inferred),
+        ("profile", run.profile.clone()),
+    ];
     facts.iter().try_for_each(|(name, fact)| {
         fact.iter().try_for_each(|fact| sheet.item(Ink::Faint, &format!("{name:<9}"), fact))
     })

@@ -11,7 +11,7 @@ use crate::analysis::overlap::Split;
 use crate::report::picture::{self, Picture, Room, Strip};
 use crate::report::{Ink, Page, cut, fit};
 use crate::timeline::{self, Cell, Class, Queues};
-use crate::trace::{Nanos, Trace};
+use crate::trace::{Direction, Nanos, Trace};
 
 /// Columns left of the first cell.
 const MARGIN: usize = 16;
@@ -30,6 +30,7 @@ enum Mark {
     Blocked,
     Range,
     Queued,
+    Inferred,
     Bound,
     Unrecorded,
     Idle,
@@ -40,6 +41,7 @@ impl Mark {
         let Some((_, class)) = cell.main else { return Self::Idle };
         let eighths = ((8.0 * cell.busy.share_of(width)).round() as usize).max(1);
         match class {
+            Class::Inferred(_) => Self::Inferred,
             Class::Bound => Self::Bound,
             Class::Unrecorded => Self::Unrecorded,
             Class::Blocked if eighths > 4 => Self::Blocked,
@@ -58,6 +60,7 @@ impl Mark {
             Self::Blocked => "░",
             Self::Range => "─",
             Self::Queued => "·",
+            Self::Inferred => "≈",
             Self::Bound => "~",
             Self::Unrecorded => "?",
             Self::Idle => " ",
@@ -71,6 +74,7 @@ impl Mark {
             Self::Partly(_) => "▁▄▇ partly busy",
             Self::Blocked => "░ blocked",
             Self::Queued => "· queued",
+            Self::Inferred => "≈ start inferred",
             Self::Bound => "~ ran somewhere in here",
             Self::Unrecorded => "? not recorded or left out",
             Self::Range | Self::Idle => return None,
@@ -81,9 +85,9 @@ impl Mark {
 fn ink(class: Class) -> Ink {
     match class {
         Class::Kernel | Class::Bound => Ink::Green,
-        Class::CopyToDevice => Ink::Cyan,
-        Class::CopyToHost => Ink::Yellow,
-        Class::OtherCopy | Class::Memset | Class::Range => Ink::Magenta,
+        Class::CopyToDevice | Class::Inferred(Direction::HostToDevice) => Ink::Cyan,
+        Class::CopyToHost | Class::Inferred(Direction::DeviceToHost) => Ink::Yellow,
+        Class::OtherCopy | Class::Inferred(_) | Class::Memset | Class::Range => Ink::Magenta,
         Class::Blocked => Ink::Red,
         Class::Call | Class::HostWork | Class::Operator | Class::PythonFrame => Ink::Blue,
         Class::Note | Class::Unrecorded => Ink::Faint,

@@ -10,7 +10,7 @@ use unicode_width::UnicodeWidthStr;
 use super::canvas::{Canvas, eighths, keep, level, skip, sliver};
 use super::lighting::Lighting;
 use crate::timeline::{Cell, Class, LaneRef, Viewport};
-use crate::trace::{Interval, Lane, Nanos};
+use crate::trace::{Interval, Kind, Lane, Nanos};
 use crate::tui::state::{Pane, View};
 use crate::tui::theme::{Colors, Emphasis, Paint, Role};
 
@@ -27,6 +27,7 @@ pub fn pattern(class: Class) -> char {
         Class::Memset => '0',
         Class::HostWork => '+',
         Class::Blocked => '░',
+        Class::Inferred(_) => '≈',
         Class::Bound => '~',
         Class::Note => '╌',
         Class::Unrecorded => '?',
@@ -211,20 +212,18 @@ impl Row<'_> {
 
     /// The most that fits. A name loses whole words before it loses letters.
     fn label(&self, span: usize, class: Class, room: usize, wants_margin: bool) -> String {
-        let name = self.pane.document.caption(self.lane.labels()[span]);
+        let id = self.lane.labels()[span];
+        let (name, label) = (self.pane.document.caption(id), self.pane.document.trace.labels.get(id));
         if name.width() > room {
             let shorter = name.rmatch_indices(", ").chain(name.rmatch_indices(" (")).map(|(end, _)| &name[..end]);
-            let direction = name
-                .split(' ')
-                .take(usize::from(matches!(class, Class::CopyToDevice | Class::CopyToHost | Class::OtherCopy)));
+            let direction = name.split(' ').take(usize::from(label.kind == Kind::Copy));
             let bare = COMMON_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix));
             return shorter.chain(direction).find(|short| short.width() <= room).or(bare).unwrap_or(name).to_owned();
         }
         let duration = self.lane.duration(span);
         let full = match class {
             Class::Blocked => format!("{name}: blocked {duration}"),
-            Class::Bound => format!("{name}  ≤{duration}"),
-            _ => format!("{name}  {duration}"),
+            _ => format!("{name}  {}{duration}", label.certainty.sign()),
         };
         let text = if full.width() + 2 <= room { &full } else { name };
         let spare = room - text.width();

@@ -48,8 +48,14 @@ pub fn chain(document: &Document, spans: impl Iterator<Item = SpanRef>, width: u
     names.join(" ‹ ")
 }
 
+fn certainty_of(document: &Document, span: SpanRef) -> Certainty {
+    document.trace.label(&document.trace.span(span)).certainty
+}
+
 pub fn queued(document: &Document, call: SpanRef, operation: SpanRef) -> String {
+    let certainty = certainty_of(document, operation);
     match document.time(operation).start - document.time(call).end {
+        _ if certainty != Certainty::Exact => "start not measured".to_owned(),
         wait @ Nanos(1..) => format!("queued for {wait}"),
         _ => "started before its call returned".to_owned(),
     }
@@ -57,6 +63,8 @@ pub fn queued(document: &Document, call: SpanRef, operation: SpanRef) -> String 
 
 pub fn work_launched(document: &Document, span: SpanRef, work: &[SpanRef]) -> String {
     let total: Nanos = work.iter().map(|&operation| document.time(operation).duration()).sum();
+    let certainty = work.iter().map(|&operation| certainty_of(document, operation)).max().unwrap_or_default();
+    let total = format!("{}{total}", certainty.sign());
     let is_call = document.key(span).calls_of().is_some();
     match *work {
         [only] if is_call => format!("{} ({total}), {}", document.caption_of(only), queued(document, span, only)),
@@ -77,6 +85,7 @@ fn about_span(prose: &mut Prose, pane: &Pane, at: SpanRef) {
     let (span, time) = (trace.span(at), pane.time_of(at));
     let [start, end] = [time.start, time.end].map(|instant| instant_label(instant, Nanos(1)));
     prose.field("time", &format!("{start} to {end} ({})", instant_label(time.duration(), Nanos(1))));
+    trace.label(&span).certainty.caveat().into_iter().for_each(|caveat| prose.field("timing", caveat));
     about_shape(prose, trace, trace.label(&span), time.duration());
     let is_on_gpu = matches!(document.key(at).place, Place::Stream(_));
     let call = pane.linked.first().copied().filter(|_| is_on_gpu);
@@ -124,7 +133,11 @@ fn about_span(prose: &mut Prose, pane: &Pane, at: SpanRef) {
 }
 
 fn about_shape(prose: &mut Prose, trace: &Trace, label: &Label, duration: Nanos) {
-    let or_more = if label.certainty == Certainty::Bound { " or more" } else { "" };
+    let or_more = match label.certainty {
+        Certainty::Exact => "",
+        Certainty::Inferred => " or so",
+        Certainty::Bound => " or more",
+    };
     let memory = |memory: Memory| format!("{memory:?}").to_lowercase();
     let size = |prose: &mut Prose, bytes: Option<Bytes>| match bytes {
         Some(bytes) if duration > Nanos::ZERO => {
@@ -179,6 +192,7 @@ fn about_trace(prose: &mut Prose, trace: &Trace) {
             .into_iter()
             .for_each(|change| prose.field("measuring", &format!("changed the wall time by {:+.1}%", 100.0 * change)));
         run.clock_uncertainty.into_iter().for_each(|error| prose.field("clocks", &format!("agree within {error}")));
+        run.profile.iter().for_each(|profile| prose.field("profile", profile));
     }
     meta.warnings.iter().for_each(|warning| prose.field("warning", warning));
 }

@@ -7,6 +7,7 @@ use super::bars::pattern;
 use super::canvas::{Canvas, keep, skip};
 use super::counters::Overlap;
 use crate::timeline::Class;
+use crate::trace::Direction;
 use crate::tui::keys::{Binding, SECTIONS};
 use crate::tui::theme::{Emphasis, Role};
 
@@ -88,6 +89,7 @@ fn legend(canvas: &Canvas) -> Vec<Line<'static>> {
         lines.push(entry(canvas, bar(class, Emphasis::Normal), class.name()));
     }
     lines.extend([
+        entry(canvas, bar(Inferred(Direction::HostToDevice), Emphasis::Normal), "inferred: its start was not measured"),
         entry(canvas, bar(Bound, Emphasis::Normal), "bound: it ran somewhere in here"),
         entry(canvas, vec![canvas.span("········", Role::Faint)], "launched, but still queued"),
         entry(canvas, mark("▁▂▃▄▅▆▇█", Emphasis::Normal), "many spans: height is the busy share"),

@@ -52,7 +52,12 @@ pub fn draw(canvas: &mut Canvas, area: Rect, view: &View) -> DrawnRows {
         let mut cells: Vec<Span> =
             format.cells(span).into_iter().map(|text| canvas.span(text.trim(), Role::Plain)).collect();
         let class = document.class(span);
-        let note = if class == Class::Blocked { " (blocked)" } else { "" };
+        let note = match class {
+            Class::Blocked => " (blocked)",
+            Class::Inferred(_) => " (inferred)",
+            Class::Bound => " (bound)",
+            _ => "",
+        };
         cells.pop();
         cells.push(Span::styled(format!("{}{note}", document.caption_of(span)), canvas.theme.class_text(class)));
         cells

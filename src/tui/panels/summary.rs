@@ -6,7 +6,7 @@ use ratatui::text::Span;
 use super::canvas::{Canvas, first_shown, inset, low_level};
 use super::table::{DrawnRows, Heading, Table};
 use crate::timeline::Class;
-use crate::trace::{Kind, percent, printable};
+use crate::trace::{Kind, Nanos, percent, printable};
 use crate::tui::state::{BINS, Column, Entry, View};
 use crate::tui::theme::Role;
 
@@ -58,15 +58,16 @@ fn cells(canvas: &Canvas, view: &View, entry: &Entry) -> Vec<Span<'static>> {
     let bins = entry.histogram.iter().filter(|_| durations.min < durations.max);
     // Ranges, frames and operators nest, so their times are no shares of a whole.
     let is_part = entry.kind.is_gpu_operation() || matches!(entry.kind, Kind::Call | Kind::HostWork);
+    let time = |time: Nanos| format!("{}{time}", entry.certainty.sign());
     vec![
         canvas.span(sort, Role::Faint),
         canvas.span(if is_part { percent(entry.share) } else { String::new() }, Role::Plain),
-        canvas.span(durations.total.to_string(), Role::Plain),
+        canvas.span(time(durations.total), Role::Plain),
         canvas.span(durations.count.to_string(), Role::Plain),
-        canvas.span(durations.mean().to_string(), Role::Plain),
-        canvas.span(durations.min.to_string(), Role::Faint),
+        canvas.span(time(durations.mean()), Role::Plain),
+        canvas.span(time(durations.min), Role::Faint),
         Span::styled(bins.map(|&count| low_level(count as f64 / tallest as f64)).collect::<String>(), style),
-        canvas.span(durations.max.to_string(), Role::Faint),
+        canvas.span(time(durations.max), Role::Faint),
         Span::styled(printable(&entry.title).into_owned(), style),
     ]
 }

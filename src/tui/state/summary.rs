@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::{Tab, View};
 use crate::analysis::summary::{self, Durations};
-use crate::trace::{Interval, Kind, LabelId, Layer, Nanos, Place, SpanRef, Track, without_serial};
+use crate::trace::{Certainty, Interval, Kind, LabelId, Layer, Nanos, Place, SpanRef, Track, without_serial};
 use crate::tui::document::Document;
 
 pub const BINS: usize = 12;
@@ -23,6 +23,8 @@ pub struct Entry {
     pub kind: Kind,
     /// One of those that it counts.
     pub label: LabelId,
+    /// Of the least certain among them.
+    pub certainty: Certainty,
     pub durations: Durations,
     /// Of the time of all spans of its sort: GPU work, calls, or everything else.
     pub share: f64,
@@ -79,12 +81,15 @@ fn summarize(document: &Document, window: Option<Interval>) -> Summary {
             title: title(),
             kind,
             label,
+            certainty: Certainty::Exact,
             durations: Durations::default(),
             share: 0.0,
             histogram: [0; BINS],
             longest: None,
         };
-        entry.or_insert_with(empty).durations.merge(durations);
+        let entry = entry.or_insert_with(empty);
+        entry.durations.merge(durations);
+        entry.certainty = entry.certainty.max(trace.labels.get(label).certainty);
         sums[sort_of(kind)] += durations.total;
     }
     let mut entries: Vec<Entry> = entries.into_values().collect();
