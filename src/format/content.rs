@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use flate2::bufread::MultiGzDecoder;
-use tempfile::NamedTempFile;
 
 use super::{Problem, limits, native};
 use crate::trace::Observer;
@@ -127,13 +126,6 @@ impl Content {
                 count => out.write_all(&buffer[..count])?,
             }
         }
-    }
-
-    /// A private copy, for readers that need a path.
-    pub fn spool(mut self, suffix: &str) -> Result<NamedTempFile, Problem> {
-        let mut file = NamedTempFile::with_suffix(suffix)?;
-        self.copy_to(&mut file)?;
-        Ok(file)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::trace::{Certainty, Label, Place, Shape, Trace, TrackKey, spreadsheet_text};
+use crate::trace::{Certainty, Gpus, Label, Place, Shape, Trace, TrackKey, spreadsheet_text};
 
 #[rustfmt::skip]
 const HEADER: [&str; 19] = [
@@ -12,7 +12,8 @@ const HEADER: [&str; 19] = [
 
 pub fn write(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     // Most of a row depends only on its track or its label, so that text is made once.
-    let places: Vec<_> = trace.tracks().iter().map(|track| joined(place(trace, track.key))).collect();
+    let gpus = Gpus::of(trace);
+    let places: Vec<_> = trace.tracks().iter().map(|track| joined(place(trace, &gpus, track.key))).collect();
     let labels: Vec<_> = trace.labels.iter().map(|(_, label)| joined(description(trace, label))).collect();
     writeln!(out, "{}", HEADER.join(","))?;
     let (mut row, mut number) = (Vec::new(), itoa::Buffer::new());
@@ -43,7 +44,7 @@ fn joined<const N: usize>(fields: [String; N]) -> Vec<u8> {
     text
 }
 
-fn place(trace: &Trace, key: TrackKey) -> [String; 4] {
+fn place(trace: &Trace, gpus: &Gpus, key: TrackKey) -> [String; 4] {
     let process = trace.meta.process(key.process);
     let (thread, device, stream) = match key.place {
         Place::Thread(id) => {
@@ -52,7 +53,11 @@ fn place(trace: &Trace, key: TrackKey) -> [String; 4] {
         }
         Place::Stream(id) => {
             let name = process.streams.get(&id).and_then(|info| info.name.clone());
-            (String::new(), id.device.0.to_string(), name.unwrap_or_else(|| id.number.to_string()))
+            (
+                String::new(),
+                gpus.get(key.process, id.device).0.to_string(),
+                name.unwrap_or_else(|| id.number.to_string()),
+            )
         }
     };
     let name = match (process.rank, process.pid) {

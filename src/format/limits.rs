@@ -16,6 +16,9 @@ pub const ROWS: usize = 100_000;
 /// without overflow.
 pub const TIME: Nanos = Nanos(i64::MAX / 2);
 
+/// The year 2001. A clock that reads more counts from 1970, since no machine has been up for that long.
+pub const EARLIEST_UNIX_TIME: Nanos = Nanos::seconds(1_000_000_000);
+
 /// What this many compressed bytes may unpack to. Real traces pack 10 to 50 times.
 pub fn unpacked(packed: u64) -> Bytes {
     Bytes(packed.saturating_mul(200).clamp(Bytes::mib(256).0, Bytes::mib(64 * 1024).0))

@@ -1,5 +1,6 @@
 //! Several traces as one, each keeping its own processes.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use rayon::prelude::*;
@@ -7,7 +8,9 @@ use rayon::prelude::*;
 use super::error::shown;
 use super::form::Form;
 use super::{Problem, ReadError, limits};
-use crate::trace::{Interval, Kept, Meta, Nanos, ProcessId, Source, Span, Trace, TraceBuilder, Track, TrackKey};
+use crate::trace::{
+    GpuUuid, Interval, Kept, Meta, Nanos, ProcessId, Source, Span, Trace, TraceBuilder, Track, TrackKey,
+};
 
 /// The parts come in the order of their ranks, then as they were named. A scenario's run is not carried over.
 pub fn merge(mut parts: Vec<(PathBuf, Trace)>) -> Result<Trace, ReadError> {
@@ -25,6 +28,7 @@ pub fn merge(mut parts: Vec<(PathBuf, Trace)>) -> Result<Trace, ReadError> {
         parts.iter().map(|(_, trace)| trace.meta.processes.first().and_then(|it| it.rank)).collect();
     ranks.dedup();
     let ranks_tell_apart = ranks.len() == parts.len() && !ranks.contains(&None);
+    number_captures(&mut parts, &shifts);
     let mut tracks = Vec::new();
     for ((path, mut trace), shift) in parts.into_iter().zip(shifts) {
         let name = shown(path.file_name().map_or(&*path, |name| name.as_ref()));
@@ -32,9 +36,49 @@ pub fn merge(mut parts: Vec<(PathBuf, Trace)>) -> Result<Trace, ReadError> {
         if !ranks_tell_apart {
             trace.meta.processes.iter_mut().for_each(|process| process.name = format!("{} ({name})", process.name));
         }
+        place_recorded_devices(&mut trace.meta);
         add(&mut builder, &mut tracks, &trace, shift);
     }
     Ok(builder.finish_with(tracks))
+}
+
+/// Parts that overlap in time get different capture numbers. One that starts after the others have ended, such as a
+/// later window of the same program, takes their numbers again.
+fn number_captures(parts: &mut [(PathBuf, Trace)], shifts: &[Nanos]) {
+    let timed = parts.iter_mut().zip(shifts).filter_map(|((_, trace), &shift)| {
+        let extent = trace.extent()?;
+        Some((Interval::new(extent.start + shift, extent.end + shift), &mut trace.meta.processes))
+    });
+    let mut timed: Vec<_> = timed.collect();
+    timed.sort_by_key(|(time, _)| *time);
+    let mut last_ends: Vec<Nanos> = Vec::new();
+    for (time, processes) in timed {
+        let mut numbers = BTreeMap::new();
+        for process in processes {
+            process.capture = *numbers.entry(process.capture).or_insert_with(|| {
+                let free = last_ends.iter().position(|&end| end < time.start).unwrap_or(last_ends.len());
+                last_ends.resize(last_ends.len().max(free + 1), time.end);
+                last_ends[free] = time.end;
+                free as u32
+            });
+        }
+    }
+}
+
+/// A recording holds its `CUDA_VISIBLE_DEVICES`, which says which of the machine's GPUs each device is. Slurm and
+/// container runtimes hide the other GPUs and then set it to "0" for every task, so that value says nothing.
+fn place_recorded_devices(meta: &mut Meta) {
+    let visible = meta.settings.get("CUDA_VISIBLE_DEVICES").map(|list| list.trim());
+    let [process] = &mut meta.processes[..] else { return };
+    if meta.source != Source::Measured || process.host.is_none() || visible == Some("0") {
+        return;
+    }
+    for (device, info) in &mut process.devices {
+        let entry = visible.and_then(|list| list.split(',').nth(device.0 as usize));
+        info.uuid = info.uuid.take().or(entry.and_then(GpuUuid::parse));
+        info.machine_index =
+            if visible.is_some() { entry.and_then(|it| it.trim().parse().ok()) } else { Some(device.0) };
+    }
 }
 
 /// What all the parts agree on.

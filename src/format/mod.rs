@@ -68,9 +68,8 @@ fn read_content(content: Content, path: &Path, options: ReadOptions, observer: &
         Format::Native => native::read(content, options),
         Format::Json => chrome::read(content, options),
         Format::Sqlite if content.is_plain_file() => sqlite::read(path, options, observer),
-        Format::Sqlite => sqlite::read(content.spool(".sqlite")?.path(), options, observer),
-        Format::NsightReport if content.is_plain_file() => sqlite::read_report(path, options, observer),
-        Format::NsightReport => sqlite::read_report(content.spool(".nsys-rep")?.path(), options, observer),
+        Format::Sqlite => sqlite::read_copy(content, options, observer),
+        Format::NsightReport => sqlite::read_report(content, path, options, observer),
     }
 }
 

@@ -225,6 +225,7 @@ impl Decoder {
                     name: text(name),
                     multiprocessors: Some(multiprocessors),
                     threads_per_multiprocessor: Some(threads_per_multiprocessor),
+                    ..DeviceInfo::default()
                 };
                 self.process.devices.insert(DeviceId(id), device);
             }

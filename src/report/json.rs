@@ -25,11 +25,7 @@ pub fn write(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
         names: names.iter().map(|total| Name::new(trace, total, &doubts)).collect(),
         scenario: trace.run.as_ref().map(|run| Scenario::new(trace, run)),
     };
-    // serde_json writes a few bytes at a time, which is slow through a trait object.
-    let mut out = io::BufWriter::new(out);
-    serde_json::to_writer(&mut out, &report)?;
-    writeln!(out)?;
-    out.flush()
+    super::print_json(&report, out)
 }
 
 #[derive(Serialize)]

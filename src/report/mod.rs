@@ -9,10 +9,22 @@ mod picture;
 pub mod svg;
 pub mod text;
 
+use std::io::{self, BufWriter, Write};
+
 pub use page::{Ink, Page, cut, fit, wrap};
+use serde::Serialize;
 
 use crate::analysis::summary::by_label;
-use crate::trace::{Label, Place, Trace, percent};
+use crate::trace::{Label, Place, PrintableJson, Trace, percent};
+
+/// How every `--json` is written: one line that is safe to show in a terminal.
+pub fn print_json(value: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
+    // serde_json writes a few bytes at a time, which is slow through a trait object.
+    let mut out = PrintableJson(BufWriter::new(out));
+    serde_json::to_writer(&mut out, value)?;
+    writeln!(out)?;
+    out.flush()
+}
 
 /// The GPUs, the tool that took the timings, and the driver, as far as they are known.
 fn provenance(trace: &Trace) -> Vec<String> {

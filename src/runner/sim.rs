@@ -31,6 +31,7 @@ impl Device for Simulator<'_> {
             name: self.profile.name.clone(),
             multiprocessors: Some(self.profile.multiprocessors),
             threads_per_multiprocessor: Some(self.profile.threads_per_multiprocessor),
+            ..DeviceInfo::default()
         };
         Machine {
             source: Source::Simulated,

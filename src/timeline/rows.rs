@@ -1,6 +1,8 @@
 //! The rows of a trace, grouped by thread and by device.
 
-use crate::trace::{DeviceId, Interval, Lane, Layer, Place, ProcessId, SpanRef, ThreadId, Trace, TrackId, printable};
+use crate::trace::{
+    DeviceId, Gpus, Interval, Lane, Layer, Place, ProcessId, SpanRef, ThreadId, Trace, TrackId, printable,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LaneRef {
@@ -57,6 +59,7 @@ pub struct Group {
 
 /// Process after process: its threads, then its devices. A thread's rows go from the outermost layer to its calls.
 pub fn rows(trace: &Trace) -> Vec<Group> {
+    let gpus = Gpus::of(trace);
     let mut groups: Vec<Group> = Vec::new();
     for (id, track) in trace.tracks_with_ids() {
         let (key, owner) = (track.key, Owner::of(track.key.place));
@@ -64,7 +67,7 @@ pub fn rows(trace: &Trace) -> Vec<Group> {
         if groups.last().is_none_or(|group| (group.process, group.owner) != (key.process, owner)) {
             let title = match owner {
                 Owner::Thread(thread) => printable(&process.thread_name(thread)).into_owned(),
-                Owner::Device(device) => format!("GPU {}", device.0),
+                Owner::Device(device) => gpus.get(key.process, device).to_string(),
             };
             groups.push(Group { process: key.process, owner, title, rows: Vec::new() });
         }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DeviceId, Interval, Nanos, ProcessId, StreamId, ThreadId};
+use super::{DeviceId, GpuUuid, Interval, Nanos, ProcessId, StreamId, ThreadId};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -109,10 +109,18 @@ pub struct Process {
     pub pid: Option<u64>,
     pub rank: Option<u32>,
     pub host: Option<String>,
+    /// Differs between processes that were captured at the same time in separate files. Nothing then says that they
+    /// mean the same GPU by the same device number.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub capture: u32,
     pub thread_names: BTreeMap<ThreadId, String>,
     pub devices: BTreeMap<DeviceId, DeviceInfo>,
     #[serde(with = "as_pairs")]
     pub streams: BTreeMap<StreamId, StreamInfo>,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
 }
 
 /// JSON's keys are strings, and a stream's id is not.
@@ -147,6 +155,14 @@ pub struct DeviceInfo {
     pub name: String,
     pub multiprocessors: Option<u32>,
     pub threads_per_multiprocessor: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uuid: Option<GpuUuid>,
+    /// The PCI address, such as "0000:3b:00.0".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bus: Option<String>,
+    /// The device's number on its machine, which `CUDA_VISIBLE_DEVICES` doesn't change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine_index: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -7,6 +7,7 @@ mod action;
 mod arguments;
 mod builder;
 mod dependency;
+mod gpu;
 mod label;
 mod lane;
 mod meta;
@@ -27,6 +28,7 @@ pub use action::{Action, Mode};
 pub use arguments::{Arguments, ArgumentsId};
 pub use builder::{TraceBuilder, TrackSlot};
 pub use dependency::{CallId, Dependency, Relation};
+pub use gpu::{GpuId, GpuUuid, Gpus};
 pub use label::{
     Api, Certainty, Direction, Kind, Label, LabelId, Labels, LaunchShape, Memory, NameId, Shape, Transfer,
 };
@@ -40,7 +42,7 @@ pub use run::{Check, ReadResult, Run, Timing, Verdict};
 pub use search::partition_points;
 pub use selection::{Selection, SelectionError};
 pub use spreadsheet::spreadsheet_text;
-pub use text::printable;
+pub use text::{PrintableJson, printable};
 pub use track::{
     Correlation, DeviceId, Layer, Place, ProcessId, Span, SpanRef, StreamId, ThreadId, Track, TrackId, TrackKey,
 };

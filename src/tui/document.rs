@@ -9,8 +9,8 @@ use crate::analysis::blocking::{Blocking, Waits};
 use crate::analysis::overlap::{self, Split};
 use crate::timeline::{self, Cell, Class, Group, LaneRef, Queues, Throughput, Viewport};
 use crate::trace::{
-    CallId, Certainty, Interval, Kind, LabelId, Layer, Nanos, Place, ProcessId, SpanRef, Trace, TrackKey, caption,
-    printable,
+    CallId, Certainty, Gpus, Interval, Kind, LabelId, Layer, Nanos, Place, ProcessId, SpanRef, Trace, TrackKey,
+    caption, printable,
 };
 
 #[derive(Debug)]
@@ -226,7 +226,9 @@ impl Document {
         let process = self.trace.meta.process(key.process);
         let place = match key.place {
             Place::Thread(thread) => process.thread_name(thread),
-            Place::Stream(stream) => format!("GPU {}, {}", stream.device.0, process.stream_name(stream)),
+            Place::Stream(stream) => {
+                format!("{}, {}", Gpus::of(&self.trace).get(key.process, stream.device), process.stream_name(stream))
+            }
         };
         let prefix =
             if self.processes().len() > 1 { format!("{}, ", self.process_title(key.process)) } else { String::new() };

@@ -3,7 +3,8 @@
 use std::fs;
 use std::process::{Command, Output};
 
-use cuwhy::trace::{Observer, Source};
+use cuwhy::analysis::summary::Totals;
+use cuwhy::trace::{DeviceId, Observer, Source};
 
 use super::*;
 
@@ -102,4 +103,45 @@ fn a_log_file_does_not_replace_a_trace_in_a_folder_that_is_read() {
     let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_cuwhy"));
     let output = command.arg("report").arg(folder.path()).arg("--log-file").arg(&file).output().unwrap();
     assert_eq!((output.status.code(), &*std::fs::read_to_string(file).unwrap()), (Some(2), text));
+}
+
+#[test]
+fn recorded_ranks_share_a_gpu_where_their_visible_devices_name_the_same_one() {
+    let recording = |number: u32, visible: Option<&str>| {
+        let mut trace = read(rank(number, 1_700_000_000_000_000_000));
+        trace.meta.source = Source::Measured;
+        trace.meta.settings.extend(visible.map(|list| ("CUDA_VISIBLE_DEVICES".to_owned(), list.to_owned())));
+        trace.meta.processes[0].host = Some("node".to_owned());
+        trace.meta.processes[0].devices.entry(DeviceId(0)).or_default();
+        written(format::native::write, &trace)
+    };
+    for (first, second, gpus) in [
+        (None, None, 1),
+        (Some("2,3"), Some("2"), 1),
+        (Some("2"), Some("3"), 2),
+        (None, Some("1"), 2),
+        (Some("0"), Some("0"), 2),
+    ] {
+        let trace = read_folder(&[("a", recording(0, first)), ("b", recording(1, second))]).unwrap();
+        let totals = Totals::of(&trace);
+        assert_eq!((totals.devices, totals.streams), (gpus, 2), "{first:?} {second:?}");
+    }
+}
+
+#[test]
+fn json_holds_nothing_that_a_terminal_would_obey_and_still_gives_each_name_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let (folder, name) = (folder.path(), "a\u{9b}2J\u{7f}\u{202e}\u{200f}\u{2066}é");
+    let events =
+        [event("cpu_op", name, (9, 9), 1, 2, &format!(r#""{name}":"{name}""#)), launch(name, (9, 9), 1, 10, 20)];
+    let mut trace = read(document("", &events));
+    trace.meta.warnings.push(name.to_owned());
+    fs::write(folder.join("in"), written(format::native::write, &trace)).unwrap();
+    for arguments in ["report in --json", "explain in --json", "diff in in --json", "export in -o - --format json"]
+        .map(|it| it.split(' '))
+    {
+        let text = String::from_utf8(cuwhy(folder, &Vec::from_iter(arguments), "in").stdout).unwrap();
+        assert!(!text.contains(['\u{9b}', '\u{7f}', '\u{202e}', '\u{200f}', '\u{2066}']), "{text}");
+        assert!(serde_json::from_str::<serde_json::Value>(&text).unwrap().to_string().contains(name), "{text}");
+    }
 }

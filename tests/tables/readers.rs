@@ -1,8 +1,11 @@
 //! What the readers make of whole files.
 
 use cuwhy::analysis::summary::Totals;
+use cuwhy::format::{self, ReadOptions};
+use cuwhy::timeline;
 use cuwhy::trace::{
-    CallId, Correlation, DeviceId, Kind, Memory, Nanos, ProcessId, Relation, Shape, StreamId, StreamKind, Trace,
+    CallId, Correlation, DeviceId, Kind, Memory, Nanos, Observer, ProcessId, Relation, Shape, StreamId, StreamKind,
+    Trace,
 };
 
 use crate::capture::{self, Capture, PIPELINE, read, spans_of};
@@ -106,4 +109,78 @@ fn processes_that_each_see_one_gpu_as_device_0_get_their_own() {
     .trace();
     let totals = Totals::of(&trace);
     assert_eq!((totals.devices, totals.gpu_busy), (2, Nanos(20)));
+}
+
+fn together(captures: &[Capture]) -> Trace {
+    let paths: Vec<_> = captures.iter().map(|capture| capture.path.clone()).collect();
+    format::read(&paths, ReadOptions::default(), &Observer::default()).unwrap()
+}
+
+const KERNEL: &str = "INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (1, 11, 0, 1, 7, 1, OWN, 2);";
+
+fn session(start: i64) -> String {
+    format!("CREATE TABLE TARGET_INFO_SESSION_START_TIME AS SELECT {start} AS utcEpochNs;")
+}
+
+const NOON: i64 = 1_700_000_000_000_000_000;
+
+#[test]
+fn device_0_of_two_captures_is_one_gpu_only_where_they_give_a_reason() {
+    let capture = |(host, index, bus, uuid): (&str, u32, &str, &str)| {
+        Capture::nsight(&format!(
+            "{KERNEL} {}
+            CREATE TABLE TARGET_INFO_SYSTEM_ENV AS SELECT 'Hostname' AS name, '{host}' AS value;
+            CREATE TABLE TARGET_INFO_CUDA_DEVICE AS SELECT {index} AS gpuId, 0 AS cudaId, 9 AS pid;
+            CREATE TABLE TARGET_INFO_GPU AS SELECT {index} AS id, '{bus}' AS busLocation, '{uuid}' AS uuid",
+            session(NOON)
+        ))
+    };
+    let (one, other) = ("0457dcbe-d8c5-e5a2-5b99-1a7d86802bdb", "4d8cdef3-5249-e5d4-8f20-d92af58478e3");
+    for (first, second, titles) in [
+        (("a", 2, "", ""), ("a", 2, "", ""), ["GPU 0", "GPU 0"]),
+        (("a", 2, "", ""), ("a", 5, "", ""), ["GPU 2", "GPU 5"]),
+        (("a", 0, "0000:06:00.0", ""), ("a", 0, "0000:07:00.0", ""), ["GPU 0", "GPU 1"]),
+        (("a", 0, "0000:06:00.0", ""), ("b", 0, "0000:06:00.0", ""), ["GPU 0", "GPU 1"]),
+        (("a", 0, "0000:06:00.0", one), ("a", 0, "0000:06:00.0", other), ["GPU 0", "GPU 1"]),
+        (("container 1", 0, "", one), ("container 2", 3, "", one), ["GPU 0", "GPU 0"]),
+    ] {
+        let trace = together(&[first, second].map(capture));
+        assert_eq!(Vec::from_iter(timeline::rows(&trace).into_iter().map(|group| group.title)), titles);
+        let (totals, gpus) = (Totals::of(&trace), if titles[0] == titles[1] { 1 } else { 2 });
+        assert_eq!((totals.devices, totals.gpu_busy), (gpus, Nanos(10) * gpus as i64), "{first:?} {second:?}");
+    }
+}
+
+#[test]
+fn with_no_evidence_only_captures_that_ran_at_once_have_a_gpu_each() {
+    let at = |start| Capture::nsight(&format!("{KERNEL} {}", session(start)));
+    assert_eq!(Totals::of(&together(&[at(NOON), at(NOON + 5)])).devices, 2);
+    assert_eq!(Totals::of(&together(&[at(NOON), at(NOON + 500)])).devices, 1);
+    let two_processes = Capture::nsight(&format!("{KERNEL} {}", KERNEL.replace("OWN", "10 << 24")));
+    assert_eq!(Totals::of(&two_processes.trace()).devices, 1);
+}
+
+#[test]
+fn an_export_with_unix_times_keeps_its_distance_from_other_files() {
+    let export = |start: i64, is_normalized: bool, has_session: bool| {
+        let shift = if is_normalized { start } else { 0 };
+        let session = if has_session { session(start) } else { String::new() };
+        let shifted = format!("UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET start = start + {shift}, end = end + {shift}");
+        Capture::nsight(&format!("{KERNEL} {session} {shifted}"))
+    };
+    assert_eq!(spans_of(&export(NOON, true, true).trace(), Kind::Kernel), [("saxpy(int, float)", 1, 11)]);
+    for (first, second, has_session) in [(true, true, true), (true, false, true), (true, true, false)] {
+        let trace = together(&[export(NOON, first, has_session), export(NOON + 1000, second, has_session)]);
+        assert_eq!((trace.wall(), trace.meta.epoch), (Nanos(1010), Some(Nanos(NOON + 1))));
+        assert!(trace.meta.warnings.is_empty());
+    }
+}
+
+#[test]
+fn a_column_that_was_added_later_has_its_default_in_older_rows() {
+    let trace = Capture::nsight(&format!(
+        "{KERNEL} ALTER TABLE CUPTI_ACTIVITY_KIND_KERNEL ADD gridX INTEGER NOT NULL DEFAULT 64"
+    ))
+    .trace();
+    assert!(matches!(trace.label(&trace.spans().next().unwrap().1).shape, Shape::Kernel(it) if it.grid[0] == 64));
 }

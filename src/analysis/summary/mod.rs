@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::trace::{
-    DeviceId, Interval, Kind, LabelId, Lane, NameId, Nanos, Shape, Trace, Track, Transfer, in_start_order,
+    GpuId, Gpus, Interval, Kind, LabelId, Lane, NameId, Nanos, Shape, Trace, Track, Transfer, in_start_order,
 };
 
 /// The count, sum and extremes of some durations.
@@ -124,10 +124,6 @@ pub struct Totals {
     pub gpu_busy: Nanos,
 }
 
-/// Processes share a device of one number, unless they are on different hosts or are different ranks: a launcher
-/// often shows each rank its own GPU as device 0.
-type DeviceKey<'a> = (Option<&'a str>, Option<u32>, DeviceId);
-
 impl Totals {
     pub fn of(trace: &Trace) -> Self {
         Self::from_labels(trace, &by_label(trace, None, holds_work).collect::<Vec<_>>())
@@ -139,12 +135,12 @@ impl Totals {
             labels.iter().filter(move |(id, _)| trace.labels.get(*id).kind == kind).map(|(_, durations)| durations)
         };
         let count = |kind| of_kind(kind).map(|durations| durations.count).sum();
-        let mut devices: BTreeMap<DeviceKey, (BTreeSet<u64>, Vec<&Lane>)> = BTreeMap::new();
+        let gpus = Gpus::of(trace);
+        let mut devices: BTreeMap<GpuId, (BTreeSet<_>, Vec<&Lane>)> = BTreeMap::new();
         for track in trace.tracks() {
             let Some(stream) = track.key.operations_of() else { continue };
-            let process = trace.meta.process(track.key.process);
-            let (streams, lanes) = devices.entry((process.host.as_deref(), process.rank, stream.device)).or_default();
-            streams.insert(stream.number);
+            let (streams, lanes) = devices.entry(gpus.get(track.key.process, stream.device)).or_default();
+            streams.insert((trace.meta.process(track.key.process).rank, stream.number));
             lanes.extend(track.lanes());
         }
         Self {

@@ -19,8 +19,6 @@ use crate::trace::{
     TraceBuilder, TrackKey,
 };
 
-/// The year 2001. A clock that reads more counts from 1970, since no machine has been up for that long.
-const EARLIEST_UNIX_TIME: Nanos = Nanos::seconds(1_000_000_000);
 /// A time of 0 means "unknown" where every other span starts later than this.
 const FAR_FROM_ZERO: Nanos = Nanos::seconds(3600);
 
@@ -43,7 +41,7 @@ pub fn assemble(document: Document) -> Result<Trace, Problem> {
         None => {
             let earliest = drop_untimed(&mut events.spans, &meanings, &mut events.untimed, &mut events.damage);
             // Times count from the first span where the clock's own zero is known, and so not lost.
-            let base = header.base_time().or((earliest > EARLIEST_UNIX_TIME).then_some(Nanos::ZERO));
+            let base = header.base_time().or((earliest > limits::EARLIEST_UNIX_TIME).then_some(Nanos::ZERO));
             let epoch = base.and_then(|base| base.0.checked_add(earliest.0));
             if let Some(epoch) = epoch.filter(|epoch| (0..=limits::TIME.0).contains(epoch) && earliest >= Nanos::ZERO) {
                 (builder.meta.epoch, zero) = (Some(Nanos(epoch)), earliest);

@@ -121,6 +121,7 @@ impl Header<'_> {
                 name: properties["name"].as_str().unwrap_or_default().to_owned(),
                 multiprocessors: either("numSms", "multiProcessorCount"),
                 threads_per_multiprocessor: either("maxThreadsPerMultiprocessor", "maxThreadsPerMultiProcessor"),
+                ..DeviceInfo::default()
             };
             Some((DeviceId(number(&properties["id"])?), info))
         };

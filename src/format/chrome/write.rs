@@ -13,10 +13,12 @@ use super::metadata::{DEPENDENCY_EVENT, ExportedRow, ExportedTrace, ROW_EVENT, T
 use super::scan;
 use crate::format::form::Form;
 use crate::trace::{
-    Api, CallId, Kind, Label, Layer, Nanos, Place, Run, Shape, Source, Span, SpanRef, Trace, TrackId, TrackKey,
+    Api, CallId, Gpus, Kind, Label, Layer, Nanos, Place, PrintableJson, Run, Shape, Source, Span, SpanRef, Trace,
+    TrackId, TrackKey,
 };
 
 pub fn write(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
+    let out = &mut PrintableJson(out);
     let shift = trace.extent().map_or(Nanos::ZERO, |extent| (Nanos::ZERO - extent.start).max(Nanos::ZERO));
     out.write_all(br#"{"displayTimeUnit":"ns","#)?;
     if let Some(epoch) = trace.meta.epoch {
@@ -62,7 +64,7 @@ impl Writer<'_> {
     /// A viewer's process is the host side of one of ours, or one of its devices.
     fn rows(&mut self) -> io::Result<()> {
         let trace = self.trace;
-        let mut pids = BTreeMap::new();
+        let (gpus, mut pids) = (Gpus::of(trace), BTreeMap::new());
         // Perfetto takes a tid to name one thread across all processes, and a tid equal to a pid for a main thread.
         let mut tid = trace.tracks().len();
         for track in trace.tracks() {
@@ -72,7 +74,11 @@ impl Writer<'_> {
             let pid = *pids.entry((process, device)).or_insert(count + 1);
             self.first_rows.push(Row { pid, tid: tid + 1 });
             if pid > count {
-                self.metadata("process_name", Row { pid, tid: 0 }, &json!({"name": group_name(trace, track.key)}))?;
+                self.metadata(
+                    "process_name",
+                    Row { pid, tid: 0 },
+                    &json!({"name": group_name(trace, &gpus, track.key)}),
+                )?;
                 self.metadata("process_sort_index", Row { pid, tid: 0 }, &json!({"sort_index": pid}))?;
             }
             for lane in 0..track.lanes().len() {
@@ -243,11 +249,11 @@ fn category(label: &Label, place: Place) -> &'static str {
     }
 }
 
-fn group_name(trace: &Trace, key: TrackKey) -> String {
+fn group_name(trace: &Trace, gpus: &Gpus, key: TrackKey) -> String {
     let process = trace.meta.process(key.process);
     let mut parts = vec![process.rank.map_or_else(|| process.name.clone(), |rank| format!("rank {rank}"))];
     if let Place::Stream(stream) = key.place {
-        parts.push(format!("GPU {}", stream.device.0));
+        parts.push(gpus.get(key.process, stream.device).to_string());
         parts.extend(process.devices.get(&stream.device).map(|device| device.name.clone()));
     }
     if trace.meta.source != Source::Imported {

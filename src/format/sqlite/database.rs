@@ -2,13 +2,14 @@
 //!
 //! Nothing here knows of traces. Any table or column may be missing, and any value may have the wrong type.
 
-use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rayon::prelude::*;
+use rusqlite::types::Value as Stored;
 
 use super::pages::{self, Field, Leaf, Pages};
 use super::schema::{self, Table};
+use super::source::Source;
 use crate::format::{Problem, ReadOptions};
 use crate::trace::{Cancelled, Observer};
 
@@ -49,8 +50,8 @@ pub struct Database<'a> {
 }
 
 impl<'a> Database<'a> {
-    pub fn open(path: &Path, options: ReadOptions, observer: &'a Observer) -> Result<Self, Problem> {
-        let (pages, schema) = schema::open(path)?;
+    pub fn open(source: Source, options: ReadOptions, observer: &'a Observer) -> Result<Self, Problem> {
+        let (pages, schema) = schema::open(source)?;
         let mut seen = vec![false; pages.count as usize + 1];
         let with_leaves = |table: Table| {
             let leaves = pages.leaves(table.root, &mut seen);
@@ -102,17 +103,45 @@ impl<'a> Database<'a> {
         &self,
         table: &str,
         columns: [&str; N],
-        mut each: impl FnMut([Value; N]) + Send,
+        each: impl FnMut([Value; N]) + Send,
+    ) -> Result<(), Cancelled> {
+        self.table(table).map_or(Ok(()), |(table, leaves)| self.scan_leaves(table, leaves, columns, each))
+    }
+
+    /// As `scan`, for the table's first page only. What is damaged there is not counted.
+    pub fn scan_first_rows<const N: usize>(
+        &self,
+        table: &str,
+        columns: [&str; N],
+        each: impl FnMut([Value; N]) + Send,
     ) -> Result<(), Cancelled> {
         let Some((table, leaves)) = self.table(table) else { return Ok(()) };
-        let mut layout = Layout { slots: Vec::new(), id_slot: None };
+        self.preview(|| self.scan_leaves(table, &leaves[..leaves.len().min(1)], columns, each))
+    }
+
+    fn scan_leaves<const N: usize>(
+        &self,
+        table: &Table,
+        leaves: &[Leaf],
+        columns: [&str; N],
+        mut each: impl FnMut([Value; N]) + Send,
+    ) -> Result<(), Cancelled> {
+        let mut layout =
+            Layout { slots: Vec::new(), id_slot: None, defaults: [Cell::Null; N], default_bytes: Vec::new() };
         for (slot, column) in columns.into_iter().enumerate() {
             let names = if self.skip_arguments { column } else { column.trim_start_matches('?') };
-            let position = |name| table.columns.iter().position(|present| present.eq_ignore_ascii_case(name));
+            let position = |name| table.columns.iter().position(|present| present.name.eq_ignore_ascii_case(name));
             if let Some(position) = names.split('|').find_map(position) {
                 layout.slots.resize(layout.slots.len().max(position + 1), N);
                 layout.slots[position] = slot;
                 layout.id_slot = layout.id_slot.or((table.id_column == Some(position)).then_some(slot));
+                layout.defaults[slot] = match table.columns[position].default_value() {
+                    Stored::Null => Cell::Null,
+                    Stored::Integer(number) => Cell::Integer(number),
+                    Stored::Real(number) => Cell::Integer(number.round() as i64),
+                    Stored::Text(text) => Cell::keep(text.as_bytes(), &mut layout.default_bytes),
+                    Stored::Blob(blob) => Cell::keep(&blob, &mut layout.default_bytes),
+                };
             }
         }
         let (batch_pages, round_batches) = (BATCH_BYTES / self.pages.size, 2 * rayon::current_num_threads());
@@ -148,9 +177,13 @@ fn adopt_orphans(pages: &Pages, seen: &[bool], tables: &mut [(Table, Vec<Leaf>)]
 }
 
 /// Where in a decoded row each stored column goes. A slot past the row's end is for one that isn't wanted.
-struct Layout {
+struct Layout<const N: usize> {
     slots: Vec<usize>,
     id_slot: Option<usize>,
+    /// A row that was written before a column was added doesn't store it, and has the column's default.
+    defaults: [Cell; N],
+    /// The text of those defaults. Each batch's bytes start with it.
+    default_bytes: Vec<u8>,
 }
 
 #[derive(Clone, Copy)]
@@ -159,6 +192,14 @@ enum Cell {
     Integer(i64),
     /// A start and a length in `Batch::bytes`.
     Bytes(usize, u32),
+}
+
+impl Cell {
+    #[inline]
+    fn keep(bytes: &[u8], store: &mut Vec<u8>) -> Self {
+        store.extend_from_slice(bytes);
+        Self::Bytes(store.len() - bytes.len(), bytes.len() as u32)
+    }
 }
 
 /// Decoded rows. Its buffers are used again and again, since fresh memory costs more than the decoding.
@@ -170,11 +211,12 @@ struct Batch<const N: usize> {
 }
 
 impl<const N: usize> Batch<N> {
-    fn fill(&mut self, database: &Database, leaves: &[Leaf], layout: &Layout) {
+    fn fill(&mut self, database: &Database, leaves: &[Leaf], layout: &Layout<N>) {
         let (pages, mut lost) = (&database.pages, 0);
         // Neighbouring batches share a cache line, which each push would take from the other core.
         let mut own = std::mem::take(self);
         let mut buffer = std::mem::take(&mut own.pages);
+        own.bytes.extend_from_slice(&layout.default_bytes);
         buffer.resize(leaves.len() * pages.size, 0);
         for run in leaves.chunk_by(|left, right| left.page > 1 && left.page + 1 == right.page) {
             let buffer = &mut buffer[..run.len() * pages.size];
@@ -195,20 +237,16 @@ impl<const N: usize> Batch<N> {
     }
 
     #[inline]
-    fn push(&mut self, pages: &Pages, id: i64, record: &[u8], layout: &Layout) -> Option<()> {
-        self.rows.push([Cell::Null; N]);
+    fn push(&mut self, pages: &Pages, id: i64, record: &[u8], layout: &Layout<N>) -> Option<()> {
+        self.rows.push(layout.defaults);
         let row = self.rows.last_mut().expect("just pushed");
-        let mut keep = |bytes: &[u8]| {
-            self.bytes.extend_from_slice(bytes);
-            Cell::Bytes(self.bytes.len() - bytes.len(), bytes.len() as u32)
-        };
         let count = pages::fields(record, layout.slots.len(), |column, field| {
             if let Some(cell) = row.get_mut(layout.slots[column]) {
                 *cell = match field {
                     Field::Null => Cell::Null,
                     Field::Integer(number) => Cell::Integer(number),
-                    Field::Text(text) => keep(&pages.to_utf8(text)),
-                    Field::Blob(blob) => keep(blob),
+                    Field::Text(text) => Cell::keep(&pages.to_utf8(text), &mut self.bytes),
+                    Field::Blob(blob) => Cell::keep(blob, &mut self.bytes),
                 };
             }
         });
@@ -238,7 +276,6 @@ impl<const N: usize> Batch<N> {
 #[cfg(test)]
 mod tests {
     use rusqlite::Connection;
-    use rusqlite::types::Value as Stored;
 
     use super::*;
 
@@ -278,19 +315,22 @@ mod tests {
                 let [a, skipped, b] = [(); 3].map(|()| random_value(&mut random));
                 writer.execute("REPLACE INTO t (a, id, skipped, b) VALUES (?, ?, ?, ?)", (a, id, skipped, b)).unwrap();
             }
-            let changes = "DELETE FROM t WHERE id % 5 = 0; ALTER TABLE t ADD late; UPDATE t SET late = 7 WHERE id % 2";
+            let changes = "DELETE FROM t WHERE id % 5 = 0; ALTER TABLE t ADD late;
+                ALTER TABLE t ADD number INTEGER DEFAULT '-7'; ALTER TABLE t ADD word TEXT DEFAULT 'it''s';
+                UPDATE t SET late = 7, number = NULL WHERE id % 2";
             writer.execute_batch(&format!("{changes}; COMMIT")).unwrap();
 
-            let mut select = writer.prepare("SELECT b, id, NULL, a, late FROM t ORDER BY id").unwrap();
-            let expected = select.query_map([], |row| Ok([0, 1, 2, 3, 4].map(|at| plain(row.get_unwrap(at)))));
+            let mut select = writer.prepare("SELECT b, id, NULL, a, late, number, word FROM t ORDER BY id").unwrap();
+            let expected = select.query_map([], |row| Ok([0, 1, 2, 3, 4, 5, 6].map(|at| plain(row.get_unwrap(at)))));
             let (observer, mut rows) = (Observer::default(), Vec::new());
-            let database = Database::open(&path, ReadOptions::default(), &observer).unwrap();
+            let database = Database::open(Source::at(&path).unwrap(), ReadOptions::default(), &observer).unwrap();
             let stored = |value: Value| match value {
                 Value::Null => Stored::Null,
                 Value::Integer(number) => Stored::Integer(number),
                 Value::Bytes(bytes) => Stored::Blob(bytes.to_vec()),
             };
-            database.scan("T", ["old|B", "id", "absent", "?a", "late"], |row| rows.push(row.map(stored))).unwrap();
+            let columns = ["old|B", "id", "absent", "?a", "late", "number", "word"];
+            database.scan("T", columns, |row| rows.push(row.map(stored))).unwrap();
             assert!(rows.len() > 500 && expected.unwrap().map(Result::unwrap).eq(rows), "{pragmas} {table_options}");
             assert_eq!(database.lost_rows(), 0);
         }

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::database::Value;
-use super::reader::{Reader, Tool, correlation, pid_of, stream_id};
+use super::reader::{Reader, Tool, correlation, device_id, pid_of, stream_id};
 use crate::format::cupti;
 use crate::format::unrecorded::Untimed;
 use crate::trace::{
@@ -136,7 +136,7 @@ impl Streams<'_, '_> {
             let process = reader.process(pid_of(pid));
             // A graph that starts with a host node has INT_MAX for its device.
             let device = if device == Value::Integer(i32::MAX.into()) { Value::Null } else { device };
-            let device = reader.device(process, device);
+            let device = device_id(device);
             let stream = stream_id(device, stream).unwrap_or(StreamId { device, number: 0 });
             reader.builder.meta.process_mut(process).streams.entry(stream).or_default().context = context.id();
             reader.contexts.extend(context.id().map(|context| ((process, context), device)));

@@ -3,27 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::database::Value;
-use super::reader::{Reader, Tool, pid_of, stream_id, thread_of, word};
-use crate::format::{cupti, limits};
-use crate::trace::{Cancelled, DeviceId, DeviceInfo, Nanos, StreamId, StreamInfo, StreamKind};
+use super::reader::{Reader, Tool, device_id, pid_of, stream_id, thread_of, word};
+use crate::format::cupti;
+use crate::trace::{Cancelled, DeviceId, DeviceInfo, GpuUuid, StreamId, StreamInfo, StreamKind};
 
-/// Rows number devices as their process saw them. Where `CUDA_VISIBLE_DEVICES` gave one number to different GPUs,
-/// the machine's own numbers are used instead, so that their work isn't piled on one device.
-pub fn read_devices(reader: &mut Reader) -> Result<(), Cancelled> {
-    let visible = visible_devices(reader)?;
-    let numbers: BTreeSet<_> = visible.keys().map(|&(_, number)| number).collect();
-    let meanings: BTreeSet<_> = visible.iter().map(|(&(_, number), &gpu)| (number, gpu)).collect();
-    if meanings.len() > numbers.len() {
-        for ((pid, number), gpu) in visible {
-            let process = reader.process(Some(pid));
-            reader.physical_devices.insert((process, number), DeviceId(gpu));
-        }
-    }
+pub fn read_contexts(reader: &mut Reader) -> Result<(), Cancelled> {
     for table in CONTEXT_TABLES {
         reader.database.scan(table, ["processId", "contextId", "deviceId"], |[pid, context, device]| {
             let process = reader.process(pid.id());
-            let device = reader.device(process, device);
-            reader.contexts.extend(context.id().map(|context| ((process, context), device)));
+            reader.contexts.extend(context.id().map(|context| ((process, context), device_id(device))));
         })?;
     }
     Ok(())
@@ -31,15 +19,6 @@ pub fn read_devices(reader: &mut Reader) -> Result<(), Cancelled> {
 
 const CONTEXT_TABLES: [&str; 3] =
     ["TARGET_INFO_CUDA_CONTEXT_INFO", "TARGET_INFO_CUDA_NULL_STREAM", "CUPTI_ACTIVITY_KIND_CONTEXT"];
-
-/// The machine's number for each pid and device number.
-fn visible_devices(reader: &Reader) -> Result<BTreeMap<(u32, u32), u32>, Cancelled> {
-    let mut visible = BTreeMap::new();
-    reader.database.scan("TARGET_INFO_CUDA_DEVICE", ["pid", "cudaId", "gpuId"], |[pid, number, gpu]| {
-        visible.extend(pid.id().zip(number.id()).zip(gpu.id()));
-    })?;
-    Ok(visible)
-}
 
 pub fn describe(reader: &mut Reader) -> Result<(), Cancelled> {
     describe_streams(reader)?;
@@ -90,29 +69,56 @@ fn describe_streams(reader: &mut Reader) -> Result<(), Cancelled> {
     })
 }
 
+/// Rows number devices as their process saw them. Nsight lists the machine's GPUs, and which of them each process saw.
 fn describe_devices(reader: &mut Reader) -> Result<(), Cancelled> {
     const WARP: u32 = 32;
     let mut gpus = BTreeMap::new();
     for table in ["TARGET_INFO_GPU", "CUPTI_ACTIVITY_KIND_DEVICE"] {
-        let columns = ["id", "name", "smCount|numMultiprocessors", "maxWarpsPerSm|maxWarpsPerMultiprocessor"];
-        reader.database.scan(table, columns, |[id, name, multiprocessors, warps]| {
+        let (multiprocessors, warps) = ("smCount|numMultiprocessors", "maxWarpsPerSm|maxWarpsPerMultiprocessor");
+        let columns = ["id", "name", multiprocessors, warps, "uuid", "busLocation"];
+        reader.database.scan(table, columns, |[id, name, multiprocessors, warps, uuid, bus]| {
             let info = DeviceInfo {
                 name: reader.text(name).unwrap_or_default().into_owned(),
                 multiprocessors: multiprocessors.number::<u16>().map(u32::from).filter(|&count| count > 0),
                 threads_per_multiprocessor: warps.number::<u16>().filter(|&n| n > 0).map(|n| u32::from(n) * WARP),
+                uuid: uuid_of(uuid),
+                bus: reader.text(bus).filter(|bus| !bus.is_empty()).map(|bus| bus.to_lowercase()),
+                machine_index: None,
             };
             gpus.extend(id.id().map(|id| (id, info)));
         })?;
     }
-    let visible = if reader.physical_devices.is_empty() { visible_devices(reader)? } else { BTreeMap::new() };
+    let mut visible = BTreeMap::new();
+    reader.database.scan(
+        "TARGET_INFO_CUDA_DEVICE",
+        ["pid", "cudaId", "gpuId", "uuid"],
+        |[pid, number, gpu, uuid]| {
+            let known = gpu.id().and_then(|gpu| gpus.get(&gpu)).cloned().unwrap_or_default();
+            // A MIG instance has a UUID of its own.
+            let info = DeviceInfo { uuid: uuid_of(uuid).or(known.uuid.clone()), machine_index: gpu.id(), ..known };
+            visible.extend(pid.id().zip(number.id()).filter(|_| gpu.id().is_some()).map(|device| (device, info)));
+        },
+    )?;
+    // nvprof lists the process's own devices. An Nsight capture that doesn't say which it saw gives only their model.
+    let is_certain = reader.tool == Tool::Nvprof || gpus.len() == 1;
+    let by_number = |device: DeviceId| {
+        let info = gpus.get(&device.0)?.clone();
+        Some(if is_certain { info } else { DeviceInfo { uuid: None, bus: None, ..info } })
+    };
     for process in &mut reader.builder.meta.processes {
         let devices: BTreeSet<DeviceId> = process.streams.keys().map(|stream| stream.device).collect();
         for device in devices {
-            let gpu = process.pid.and_then(|pid| visible.get(&(pid as u32, device.0))).unwrap_or(&device.0);
-            process.devices.extend(gpus.get(gpu).map(|info| (device, info.clone())));
+            let seen = process.pid.and_then(|pid| visible.get(&(pid as u32, device.0))).cloned();
+            process.devices.extend(seen.or_else(|| by_number(device)).map(|info| (device, info)));
         }
     }
     Ok(())
+}
+
+/// Nsight writes text, and nvprof the 16 bytes.
+fn uuid_of(value: Value) -> Option<GpuUuid> {
+    let Value::Bytes(bytes) = value else { return None };
+    bytes.try_into().map_or_else(|_| GpuUuid::parse(str::from_utf8(bytes).ok()?), GpuUuid::from_bytes)
 }
 
 fn describe_nsight(reader: &mut Reader) -> Result<(), Cancelled> {
@@ -126,9 +132,6 @@ fn describe_nsight(reader: &mut Reader) -> Result<(), Cancelled> {
             }
         })?;
     }
-    database.scan("TARGET_INFO_SESSION_START_TIME", ["utcEpochNs"], |[epoch]| {
-        reader.builder.meta.epoch = epoch.number().map(Nanos).filter(|epoch| (Nanos(1)..limits::TIME).contains(epoch));
-    })?;
     database.scan("PROCESSES", ["globalPid", "name"], |[pid, name]| {
         if let (Some(process), Some(name)) = (reader.known_process(pid_of(pid)), reader.text(name).map(String::from)) {
             reader.builder.meta.process_mut(process).name = name;

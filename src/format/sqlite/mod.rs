@@ -11,14 +11,17 @@ mod nsys_rep;
 mod pages;
 mod reader;
 mod schema;
+mod source;
 mod waits;
 
 use std::path::Path;
 
 use database::Database;
-pub use nsys_rep::read_report;
+pub(super) use nsys_rep::read_report;
 use reader::{Reader, Tool};
+use source::Source;
 
+use super::content::Content;
 use super::unrecorded::Doubted;
 use super::{Problem, ReadOptions, unrecorded};
 use crate::trace::{Kind, Observer, Trace};
@@ -37,12 +40,21 @@ pub enum Error {
 
 /// Reads an Nsight Systems export or an nvprof capture.
 pub fn read(path: &Path, options: ReadOptions, observer: &Observer) -> Result<Trace, Problem> {
-    let database = Database::open(path, options, observer)?;
+    read_source(Source::at(path)?, options, observer)
+}
+
+/// Reads a database that is packed or comes through a pipe.
+pub(super) fn read_copy(mut content: Content, options: ReadOptions, observer: &Observer) -> Result<Trace, Problem> {
+    read_source(Source::copy(|copy| content.copy_to(copy))?, options, observer)
+}
+
+fn read_source(source: Source, options: ReadOptions, observer: &Observer) -> Result<Trace, Problem> {
+    let database = Database::open(source, options, observer)?;
     let Some(tool) = Tool::of(&database) else {
         return Err(if database.is_damaged() { Problem::NothingWhole } else { Error::OtherDatabase.into() });
     };
     let mut reader = Reader::new(&database, tool)?;
-    machine::read_devices(&mut reader)?;
+    machine::read_contexts(&mut reader)?;
     let untimed = gpu::read(&mut reader)?;
     let calls = host::read(&mut reader)?;
     waits::read(&mut reader, &calls)?;

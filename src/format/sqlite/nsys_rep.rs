@@ -2,21 +2,33 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use tempfile::TempDir;
+
 use super::Error;
+use crate::format::content::Content;
 use crate::format::{Problem, ReadOptions};
 use crate::trace::{Observer, Trace, printable};
 
-/// Reads a .nsys-rep, by way of `nsys export`. The export holds the program's environment, so it lives in a private
-/// folder and only for as long as it is read.
-pub fn read_report(path: &Path, options: ReadOptions, observer: &Observer) -> Result<Trace, Problem> {
-    let folder = tempfile::Builder::new().permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700)).tempdir()?;
+/// Reads a .nsys-rep, by way of `nsys export`.
+pub fn read_report(
+    mut content: Content,
+    path: &Path,
+    options: ReadOptions,
+    observer: &Observer,
+) -> Result<Trace, Problem> {
+    let folder = PrivateFolder::new()?;
     // nsys goes by the extension, and would take a name that starts with a dash for a flag.
-    let (report, export) = (folder.path().join("report.nsys-rep"), folder.path().join("report.sqlite"));
-    std::os::unix::fs::symlink(path.canonicalize()?, &report)?;
+    let [report, export] = ["report.nsys-rep", "report.sqlite"].map(|name| folder.folder.path().join(name));
+    match content.is_plain_file() {
+        true => std::os::unix::fs::symlink(path.canonicalize()?, &report)?,
+        false => content.copy_to(&mut File::create_new(&report)?)?,
+    }
     let log = tempfile::tempfile()?;
     let mut nsys = Command::new("nsys");
     nsys.args(["export", "--type", "sqlite", "--output"]).args([&export, &report]);
@@ -40,6 +52,30 @@ pub fn read_report(path: &Path, options: ReadOptions, observer: &Observer) -> Re
         return Err(Error::ExportFailed { message: last_message(log)?.unwrap_or_else(|| status.to_string()) }.into());
     }
     super::read(&export, options, observer)
+}
+
+/// An export holds the program's environment, and nsys writes only files with names. So a shell waits, out of reach
+/// of Ctrl-C, to remove their folder once its input closes: that happens however this process ends.
+struct PrivateFolder {
+    folder: TempDir,
+    remover: Child,
+}
+
+impl PrivateFolder {
+    fn new() -> io::Result<Self> {
+        let folder = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", r#"trap '' HUP INT TERM; read -r _; command -p rm -rf -- "$0""#]).arg(folder.path());
+        let remover = shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?;
+        Ok(Self { folder, remover })
+    }
+}
+
+impl Drop for PrivateFolder {
+    fn drop(&mut self) {
+        // Waiting closes its input.
+        _ = self.remover.wait();
+    }
 }
 
 fn no_nsys(path: &Path) -> Error {

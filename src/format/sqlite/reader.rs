@@ -39,10 +39,9 @@ pub struct Reader<'a> {
     pub damage: Damage,
     /// The device of each context. Sync rows name the wrong device in some versions, and nvprof's name none.
     pub contexts: HashMap<(ProcessId, u32), DeviceId>,
-    /// Filled only where processes give one device number to different GPUs.
-    pub physical_devices: HashMap<(ProcessId, u32), DeviceId>,
     /// The latest end so far.
     pub last_end: Nanos,
+    /// The file's time at the trace's zero.
     origin: Nanos,
     strings: HashMap<i64, Box<str>>,
     processes: HashMap<u32, ProcessId>,
@@ -57,7 +56,6 @@ impl<'a> Reader<'a> {
             builder: TraceBuilder::default(),
             damage: Damage::default(),
             contexts: HashMap::default(),
-            physical_devices: HashMap::default(),
             last_end: Nanos(i64::MIN),
             origin: Nanos::ZERO,
             strings: HashMap::default(),
@@ -71,10 +69,10 @@ impl<'a> Reader<'a> {
                 }
             })?;
         }
-        if tool == Tool::Nvprof {
-            reader.origin = database.preview(|| first_start(database))?;
-            reader.builder.meta.epoch = Some(reader.origin);
-        }
+        (reader.origin, reader.builder.meta.epoch) = match tool {
+            Tool::Nsight => nsight_clock(database)?,
+            Tool::Nvprof => database.preview(|| first_start(database)).map(|first| (first, Some(first)))?,
+        };
         Ok(reader)
     }
 
@@ -115,15 +113,10 @@ impl<'a> Reader<'a> {
         (self.process(pid_of(global_id)), thread_of(global_id))
     }
 
-    pub fn device(&self, process: ProcessId, device: Value) -> DeviceId {
-        let number = device.id().unwrap_or(0);
-        self.physical_devices.get(&(process, number)).copied().unwrap_or(DeviceId(number))
-    }
-
     /// The device of a row that names a context, and perhaps a device.
     pub fn device_of_context(&self, process: ProcessId, context: Value, device: Value) -> DeviceId {
         let known = context.id().and_then(|context| self.contexts.get(&(process, context)));
-        known.copied().unwrap_or_else(|| self.device(process, device))
+        known.copied().unwrap_or(device_id(device))
     }
 
     /// A row's time on the trace's clock. A row with no valid one is counted.
@@ -141,7 +134,7 @@ impl<'a> Reader<'a> {
 
     #[inline]
     pub fn instant(&self, value: Value) -> Option<Nanos> {
-        let earliest = if self.tool == Tool::Nvprof { Nanos(1) } else { LONG_BEFORE_SESSION };
+        let earliest = if self.tool == Tool::Nvprof { Nanos(1) } else { self.origin + LONG_BEFORE_SESSION };
         let instant = value.number().map(Nanos).filter(|instant| (earliest..=limits::TIME).contains(instant))?;
         Some(instant - self.origin)
     }
@@ -175,6 +168,27 @@ impl<'a> Reader<'a> {
         self.builder.meta.warnings.extend(self.damage.warning());
         self.builder.finish_within(limits::ROWS).ok_or(Problem::TooManyRows)
     }
+}
+
+/// The file's time at the start of the session, and the Unix time then. Rows count from that start, unless
+/// `nsys export --ts-normalize=true` has made them Unix times already.
+fn nsight_clock(database: &Database) -> Result<(Nanos, Option<Nanos>), Cancelled> {
+    let time = |value: Value| value.number().map(Nanos).filter(|time| (Nanos(1)..limits::TIME).contains(time));
+    let (mut session, mut starts) = (None, Vec::new());
+    database.scan("TARGET_INFO_SESSION_START_TIME", ["utcEpochNs"], |[epoch]| session = time(epoch))?;
+    let cupti =
+        ["RUNTIME", "KERNEL", "MEMCPY", "MEMSET", "GRAPH_TRACE"].map(|kind| format!("CUPTI_ACTIVITY_KIND_{kind}"));
+    for table in cupti.iter().map(String::as_str).chain(["NVTX_EVENTS", "OSRT_API"]) {
+        database.scan_first_rows(table, ["start"], |[start]| starts.extend(time(start)))?;
+    }
+    let unix_times: Vec<_> = starts.iter().copied().filter(|&start| start > limits::EARLIEST_UNIX_TIME).collect();
+    Ok(match unix_times.iter().min().filter(|_| 2 * unix_times.len() > starts.len()) {
+        Some(&first) => {
+            let origin = session.map_or(first, |session| session.min(first));
+            (origin, Some(origin))
+        }
+        None => (Nanos::ZERO, session),
+    })
 }
 
 /// nvprof's times are Unix times. The trace counts from the first that the program's own calls have.
@@ -220,6 +234,10 @@ pub fn correlation(value: Value) -> Option<Correlation> {
 
 pub fn call_id(process: ProcessId, value: Value) -> Option<CallId> {
     Some(CallId { process, correlation: correlation(value)? })
+}
+
+pub fn device_id(device: Value) -> DeviceId {
+    DeviceId(device.id().unwrap_or(0))
 }
 
 pub fn stream_id(device: DeviceId, stream: Value) -> Option<StreamId> {

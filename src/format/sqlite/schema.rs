@@ -1,26 +1,45 @@
 //! Which tables a database has, and their columns. This is all that SQLite itself is asked.
 
-use std::fmt::Write as _;
-use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 
-use rusqlite::{Connection, OpenFlags};
-use tempfile::NamedTempFile;
+use rusqlite::types::Value;
+use rusqlite::{Connection, params_from_iter};
 
 use super::Error;
 use super::pages::{PAGE_COUNT_AT, Pages};
+use super::source::Source;
 use crate::format::Problem;
 
 pub struct Table {
     pub name: String,
     pub root: u32,
     /// Those that are stored, in order.
-    pub columns: Vec<String>,
+    pub columns: Vec<Column>,
     /// The column that is another name for the row's id, and is stored as null.
     pub id_column: Option<usize>,
     has_ids: bool,
+}
+
+pub struct Column {
+    pub name: String,
+    /// Its type and its default, as the table's SQL spells them.
+    default: Option<(String, String)>,
+}
+
+impl Column {
+    /// What rows that are older than the column hold in it. SQLite works that out, on a table of one such row. It
+    /// refuses to add a column whose default is no constant, so no row can be older than one of those.
+    pub fn default_value(&self) -> Value {
+        let value = |(kind, default): &(String, String)| {
+            let connection = Connection::open_in_memory()?;
+            connection.execute("CREATE TABLE t AS SELECT 0 AS old", [])?;
+            let kind = if kind.is_empty() { "BLOB".to_owned() } else { quoted(kind) };
+            connection.execute(&format!("ALTER TABLE t ADD added {kind} DEFAULT {default}"), [])?;
+            connection.query_row("SELECT added FROM t", [], |row| row.get(0))
+        };
+        self.default.as_ref().and_then(|default| value(default).ok()).unwrap_or(Value::Null)
+    }
 }
 
 pub struct Schema {
@@ -29,45 +48,25 @@ pub struct Schema {
 }
 
 /// Opens a database so that all of its rows are in table pages of one file.
-pub fn open(path: &Path) -> Result<(Pages, Schema), Problem> {
-    let pages = Pages::new(File::open(path)?)?;
-    let mut log = path.canonicalize()?.into_os_string();
-    log.push("-wal");
-    let has_log = Path::new(&log).metadata().is_ok_and(|log| log.len() > 0);
+pub fn open(Source { file, connection, has_log }: Source) -> Result<(Pages, Schema), Problem> {
+    let pages = Pages::new(file)?;
     if pages.is_cut_off && !has_log {
-        let schema = read(&connect(with_fitting_header(&pages)?.path(), false)?);
+        let schema = read(&with_fitting_header(&pages)?.connection)?;
         return Ok((pages, schema));
     }
-    let connection = connect(path, has_log)?;
-    let schema = read(&connection);
+    let schema = read(&connection)?;
     if !has_log && schema.tables.iter().all(|table| table.has_ids) {
         return Ok((pages, schema));
     }
-    let copy = NamedTempFile::new()?;
-    copy_plainly(&uri(path, has_log)?, &schema, copy.path()).map_err(Error::Unreadable)?;
-    Ok((Pages::new(copy.reopen()?)?, read(&connect(copy.path(), false)?)))
-}
-
-fn connect(path: &Path, has_log: bool) -> Result<Connection, Problem> {
-    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
-    let connection = Connection::open_with_flags(uri(path, has_log)?, flags).map_err(Error::Unreadable)?;
-    // On a read-only connection, `writable_schema` only means that one damaged table doesn't fail the others.
-    let settings = "PRAGMA writable_schema = ON; PRAGMA trusted_schema = OFF";
-    connection.execute_batch(settings).map_err(Error::Unreadable)?;
-    Ok(connection)
-}
-
-/// `immutable` takes no locks and writes nothing beside the file, but would miss rows in a write-ahead log.
-fn uri(path: &Path, has_log: bool) -> io::Result<String> {
-    let mut uri = String::from("file:");
-    for byte in path.canonicalize()?.as_os_str().as_encoded_bytes() {
-        write!(uri, "%{byte:02X}").expect("a string takes any text");
-    }
-    Ok(uri + if has_log { "?mode=ro" } else { "?immutable=1" })
+    let copy = Source::unnamed()?;
+    copy_plainly(&connection, &schema, &copy.connection).map_err(Error::Unreadable)?;
+    Ok((Pages::new(copy.file)?, read(&copy.connection)?))
 }
 
 /// Keeps the tables that come before any damage.
-fn read(connection: &Connection) -> Schema {
+fn read(connection: &Connection) -> Result<Schema, Error> {
+    // Where nothing is written, `writable_schema` only means that one damaged table doesn't fail the others.
+    connection.execute_batch("PRAGMA writable_schema = ON; PRAGMA trusted_schema = OFF").map_err(Error::Unreadable)?;
     let (mut tables, mut is_damaged) = (Vec::new(), false);
     let mut read_tables = || -> rusqlite::Result<()> {
         // Views and virtual tables have no root page. They are left alone, since they can run without end.
@@ -84,7 +83,7 @@ fn read(connection: &Connection) -> Schema {
         Ok(())
     };
     let stopped_early = read_tables().is_err();
-    Schema { tables, is_damaged: is_damaged || stopped_early }
+    Ok(Schema { tables, is_damaged: is_damaged || stopped_early })
 }
 
 fn describe(connection: &Connection, row: &rusqlite::Row) -> rusqlite::Result<Table> {
@@ -96,7 +95,8 @@ fn describe(connection: &Connection, row: &rusqlite::Row) -> rusqlite::Result<Ta
             keys.push(column.get::<_, String>(2)?.eq_ignore_ascii_case("INTEGER").then_some(columns.len()));
         }
         if column.get::<_, u8>(6)? != NOT_STORED {
-            columns.push(column.get(1)?);
+            let default = Some(column.get(2)?).zip(column.get(4)?);
+            columns.push(Column { name: column.get(1)?, default });
         }
         Ok(())
     })?;
@@ -105,24 +105,35 @@ fn describe(connection: &Connection, row: &rusqlite::Row) -> rusqlite::Result<Ta
 }
 
 /// SQLite refuses a file that is shorter than its header says. This copies its whole pages under a header that fits.
-fn with_fitting_header(pages: &Pages) -> Result<NamedTempFile, Problem> {
+fn with_fitting_header(pages: &Pages) -> Result<Source, Problem> {
     if pages.count == 0 {
         return Err(Problem::NothingWhole);
     }
-    let mut copy = NamedTempFile::new()?;
-    io::copy(&mut (&pages.file).take(u64::from(pages.count) * pages.size as u64), copy.as_file_mut())?;
-    copy.as_file().write_all_at(&pages.count.to_be_bytes(), PAGE_COUNT_AT as u64)?;
-    Ok(copy)
+    Source::copy(|copy| {
+        (&pages.file).rewind()?;
+        io::copy(&mut (&pages.file).take(u64::from(pages.count) * pages.size as u64), copy)?;
+        Ok(copy.write_all_at(&pages.count.to_be_bytes(), PAGE_COUNT_AT as u64)?)
+    })
 }
 
 /// For rows that are in a write-ahead log, or in a table `WITHOUT ROWID`. No profiler leaves either, but editors do.
-fn copy_plainly(source: &str, schema: &Schema, target: &Path) -> rusqlite::Result<()> {
-    let quoted = |name: &String| format!("\"{}\"", name.replace('"', "\"\""));
-    let connection = Connection::open(target)?;
-    connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA trusted_schema = OFF")?;
-    connection.execute("ATTACH ?1 AS source", [source])?;
-    schema.tables.iter().try_for_each(|table| {
-        let (name, columns) = (quoted(&table.name), table.columns.iter().map(quoted).collect::<Vec<_>>().join(", "));
-        connection.execute_batch(&format!("CREATE TABLE main.{name} AS SELECT {columns} FROM source.{name}"))
-    })
+fn copy_plainly(source: &Connection, schema: &Schema, target: &Connection) -> rusqlite::Result<()> {
+    target.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")?;
+    for table in &schema.tables {
+        let (name, count) = (quoted(&table.name), table.columns.len());
+        let columns = table.columns.iter().map(|column| quoted(&column.name)).collect::<Vec<_>>().join(", ");
+        target.execute(&format!("CREATE TABLE {name} ({columns})"), [])?;
+        let mut insert = target.prepare(&format!("INSERT INTO {name} VALUES ({})", vec!["?"; count].join(", ")))?;
+        let mut select = source.prepare(&format!("SELECT {columns} FROM {name}"))?;
+        let mut rows = select.query([])?;
+        while let Some(row) = rows.next()? {
+            let values = (0..count).map(|column| row.get_ref_unwrap(column));
+            insert.execute(params_from_iter(values))?;
+        }
+    }
+    target.execute_batch("COMMIT")
+}
+
+fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
 }

@@ -29,8 +29,7 @@ pub fn write(Diff { comparison, decision, .. }: Diff, out: &mut dyn Write) -> io
         mismatch: comparison.mismatch.as_deref(),
         notes: &comparison.notes,
     };
-    out.write_all(&serde_json::to_vec(&report)?)?;
-    writeln!(out)
+    crate::report::print_json(&report, out)
 }
 
 #[derive(Serialize)]

@@ -182,6 +182,5 @@ pub fn write_json(sweep: &Sweep, out: &mut dyn Write) -> io::Result<()> {
         best,
         points: points.collect(),
     };
-    out.write_all(&serde_json::to_vec(&report)?)?;
-    writeln!(out)
+    crate::report::print_json(&report, out)
 }

@@ -49,8 +49,7 @@ pub fn write_json(trace: &Trace, explanation: &Explanation, extras: &Extras, out
         caveats: &explanation.caveats,
         warnings: &trace.meta.warnings,
     };
-    serde_json::to_writer(&mut *out, &report)?;
-    writeln!(out)
+    crate::report::print_json(&report, out)
 }
 
 fn blocked_calls<'a>(trace: &'a Trace, explanation: &Explanation) -> Vec<BlockedCall<'a>> {

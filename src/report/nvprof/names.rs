@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use super::Style;
 use super::table::{Cell, Text};
-use crate::trace::{Certainty, Direction, Kind, Label, LabelId, Memory, Place, Shape, Trace, TrackId};
+use crate::trace::{Certainty, Direction, Gpus, Kind, Label, LabelId, Memory, Place, Shape, Trace, TrackId};
 
 /// A copy or memset goes by its kind, and anything else by its own name.
 pub fn name<'a>(trace: &'a Trace, label: &Label) -> Cow<'a, str> {
@@ -28,6 +28,7 @@ pub fn name<'a>(trace: &'a Trace, label: &Label) -> Cow<'a, str> {
 pub struct Names<'a> {
     trace: &'a Trace,
     style: Style,
+    gpus: Gpus,
     labels: Vec<OnceLock<Text>>,
     streams: Vec<OnceLock<Option<[Option<Text>; 3]>>>,
     memories: [(Memory, Text); 5],
@@ -39,6 +40,7 @@ impl<'a> Names<'a> {
         Self {
             trace,
             style,
+            gpus: Gpus::of(trace),
             labels: vec![OnceLock::new(); trace.labels.iter().len()],
             streams: vec![OnceLock::new(); trace.tracks().len()],
             memories: memories.map(|memory| (memory, Text::new(&format!("{memory:?}"), style))),
@@ -66,7 +68,7 @@ impl<'a> Names<'a> {
         let Place::Stream(stream) = key.place else { return None };
         let process = self.trace.meta.process(key.process);
         let model = process.devices.get(&stream.device).map(|device| &device.name[..]).filter(|name| !name.is_empty());
-        let mut device = format!("{} ({})", model.unwrap_or("GPU"), stream.device.0);
+        let mut device = format!("{} ({})", model.unwrap_or("GPU"), self.gpus.get(key.process, stream.device).0);
         if !self.style.csv {
             device = device.chars().take(DEVICE_WIDTH).collect();
         }

@@ -64,6 +64,7 @@ impl Card {
             name: self.name.clone(),
             multiprocessors: Some(self.multiprocessors),
             threads_per_multiprocessor: Some(self.threads_per_multiprocessor),
+            ..DeviceInfo::default()
         }
     }
 }
