@@ -24,7 +24,11 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     let has_screen = io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let ending = match (has_screen, input.paths.is_empty()) {
         (true, true) => tui::gallery(input)?,
-        (true, false) => tui::explore(input)?,
+        (true, false) => {
+            // A pipe's writer may be slow to start. Wait for it while Ctrl-C still works.
+            input.is_scenario();
+            tui::explore(input)?
+        }
         (false, true) => anyhow::bail!("the gallery needs a terminal; name an INPUT, such as one from `cuwhy list`"),
         (false, false) => {
             input.reading.skip_arguments = true;

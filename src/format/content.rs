@@ -1,6 +1,5 @@
 //! A file's bytes, unpacked as they are read, and the format that they begin like.
 
-use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
@@ -8,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use flate2::bufread::MultiGzDecoder;
 
-use super::{Problem, limits, native};
+use super::{Foreign, Problem, limits, native, pipe};
 use crate::trace::Observer;
 
 const HEAD_BYTES: u64 = 4096;
@@ -42,12 +41,8 @@ pub struct Content {
 impl Content {
     /// `-` is standard input.
     pub fn open(path: &Path, observer: &Observer) -> Result<Self, Problem> {
-        if path == Path::new("-") {
-            return Self::new(io::stdin(), None, observer);
-        }
-        let file = File::open(path)?;
-        let about = file.metadata()?;
-        Self::new(file, about.is_file().then_some(about.len()), observer)
+        let (reader, bytes) = pipe::open(path)?;
+        Self::new(reader, bytes, observer)
     }
 
     pub fn new(file: impl Read + Send + 'static, bytes: Option<u64>, observer: &Observer) -> Result<Self, Problem> {
@@ -73,10 +68,12 @@ impl Content {
 
     pub fn format(&self) -> Result<Format, Problem> {
         let head = &self.head[..];
-        match head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head).trim_ascii_start() {
+        let text = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head);
+        match text.trim_ascii_start() {
             _ if head.starts_with(native::MAGIC) => Ok(Format::Native),
             _ if head.starts_with(b"SQLite format 3\0") => Ok(Format::Sqlite),
             _ if head.starts_with(b"NVIDIA Tegra Profiler Report") => Ok(Format::NsightReport),
+            _ if let Some(foreign) = Foreign::of(text) => Err(foreign.into()),
             [] | [b'{' | b'[', ..] => Ok(Format::Json),
             [b'<', b'?', ..] => Err(Problem::Xml),
             [b'P', b'K', 3, 4, ..] | [0xfd, b'7', b'z', b'X', b'Z', ..] | [b'B', b'Z', b'h', ..] => {

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::limits;
+use super::{Foreign, limits};
 use crate::trace::{Bytes, Cancelled, printable};
 
 #[derive(Debug, thiserror::Error)]
@@ -23,6 +23,8 @@ pub enum Problem {
     Io(#[from] io::Error),
     #[error("{0}")]
     Sqlite(#[from] super::sqlite::Error),
+    #[error("{0}")]
+    Foreign(#[from] Foreign),
     #[error("it is empty; check that the profiler ran to its end")]
     Empty,
     #[error("it is not a trace; {READABLE}")]
@@ -59,7 +61,8 @@ pub enum Problem {
     MixedSources,
 }
 
-const READABLE: &str = "cuwhy reads .cuwhy files, Chrome JSON (PyTorch, JAX), Nsight Systems and nvprof captures";
+const READABLE: &str =
+    "cuwhy reads .cuwhy files, Chrome JSON (PyTorch, JAX and others), Nsight Systems and nvprof captures";
 
 impl Problem {
     pub fn in_file(self, file: &Path) -> ReadError {

@@ -45,6 +45,11 @@ pub fn named_alike(first: &Path, second: &Path) -> bool {
     first.parent() == second.parent() && (stems[0] == stems[1] || stems.iter().any(|stem| stem == "perfetto_trace"))
 }
 
+/// Whether two files lie together and are named the same up to the first dot.
+pub fn start_alike(first: &Path, second: &Path) -> bool {
+    first.parent() == second.parent() && first.file_prefix() == second.file_prefix()
+}
+
 #[cfg(test)]
 mod tests {
     use std::fs::File;

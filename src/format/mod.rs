@@ -9,11 +9,14 @@ pub mod cupti;
 mod error;
 mod export;
 mod folder;
+mod foreign;
 mod form;
 pub mod limits;
 mod merge;
 pub mod native;
+pub mod pipe;
 pub mod sqlite;
+mod stopped;
 mod unrecorded;
 mod whole_file;
 
@@ -26,6 +29,7 @@ use content::{Content, Format};
 pub use error::{Damage, Problem, ReadError, WriteError};
 pub use export::{Draw, Export, UnknownEnding};
 pub use folder::files as files_in;
+pub use foreign::Foreign;
 pub use merge::merge;
 use rayon::prelude::*;
 pub use whole_file::write_whole;
@@ -60,7 +64,10 @@ pub fn read_bytes(bytes: Vec<u8>, options: ReadOptions) -> Result<Trace, Problem
 }
 
 fn read_file(path: &Path, options: ReadOptions, observer: &Observer) -> Result<Trace, Problem> {
-    read_content(Content::open(path, observer)?, path, options, observer)
+    read_content(Content::open(path, observer)?, path, options, observer).map_err(|problem| match problem {
+        Problem::NotATrace | Problem::NoEvents => Foreign::named(path).map_or(problem, Problem::Foreign),
+        _ => problem,
+    })
 }
 
 fn read_content(content: Content, path: &Path, options: ReadOptions, observer: &Observer) -> Result<Trace, Problem> {
@@ -112,6 +119,13 @@ fn read_several(paths: &[PathBuf], options: ReadOptions, observer: &Observer) ->
             Err(problem) => failures.push(problem.in_file(&path)),
         }
     }
+    // JAX and rocprof write one capture in several formats.
+    failures.retain(|failure| match failure {
+        ReadError::File { file, problem: Problem::Foreign(_) } => {
+            !parts.iter().any(|(read, _)| folder::start_alike(read, file))
+        }
+        _ => true,
+    });
     let mut trace = match parts.len() {
         0 => {
             let folder = paths.first().map_or(Path::new("."), PathBuf::as_path);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
+use super::stopped::LEAST_EVIDENCE;
 use crate::trace::{
     Action, CallId, Correlation, Interval, Kept, Kind, Layer, Nanos, Place, ProcessId, Shape, Span, StreamId,
     TraceBuilder,
@@ -34,10 +35,12 @@ impl Doubted {
 
 /// A doubted call with no work on record launched some that ran at an unknown time, on an unknown stream.
 /// The GPU is unrecorded until the process's next sync has returned.
-pub fn mark_missing_work(builder: &mut TraceBuilder, doubted: Doubted, untimed: &[Untimed]) {
+///
+/// Says whether the record of the GPU stops early: a process waited for its last launches, yet their work is missing.
+pub fn mark_missing_work(builder: &mut TraceBuilder, doubted: Doubted, untimed: &[Untimed]) -> bool {
     let actions = builder.labels.actions();
     if !actions.iter().any(|&action| doubted.includes(action)) {
-        return;
+        return false;
     }
     let (mut launches, mut syncs, mut captures) = (Vec::new(), Vec::new(), Vec::new());
     let mut ran: HashSet<_> =
@@ -61,22 +64,52 @@ pub fn mark_missing_work(builder: &mut TraceBuilder, doubted: Doubted, untimed: 
         }
     }
     captures.sort_by_key(|&(start, _)| start);
-    launches.retain(|(start, id)| !ran.contains(id) && !is_captured(&captures, *start));
+    let mut last_on_record = BTreeMap::new();
+    launches.retain(|&((process, start), id)| {
+        let has_run = ran.contains(&id);
+        if has_run {
+            last_on_record.entry(process).and_modify(|last| *last = start.max(*last)).or_insert(start);
+        }
+        !has_run && !is_captured(&captures, (process, start))
+    });
     if launches.is_empty() {
-        return;
+        return false;
     }
     launches.sort_unstable();
     syncs.sort_unstable();
     let last_end = extent(builder).end;
     let mut marks: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    let mut awaited_at_the_end = 0;
     for (index, &((process, start), id)) in launches.iter().enumerate() {
         let sync = syncs.get(syncs.partition_point(|&(sync, _)| sync < (process, start)));
-        let synced = sync.filter(|((own, _), _)| *own == process).map_or(last_end, |&(_, end)| end);
+        let sync = sync.filter(|((own, _), _)| *own == process);
+        let is_at_the_end = last_on_record.get(&process).is_some_and(|&last| last < start);
+        awaited_at_the_end += usize::from(sync.is_some() && is_at_the_end);
+        let synced = sync.map_or(last_end, |&(_, end)| end);
         let next = launches.get(index + 1).filter(|(_, next)| next.process == process);
         let end = next.map_or(synced, |&((_, next), _)| synced.min(next));
         marks.entry(process).or_default().push((Interval::new(start, end), Some(id.correlation)));
     }
     mark_gpus(builder, "Launched work, not recorded", marks);
+    awaited_at_the_end >= LEAST_EVIDENCE
+}
+
+/// Nothing is known of a process's calls, or of its GPU, from the time that its calls stop.
+pub fn mark_after_stops(builder: &mut TraceBuilder, stops: &[(ProcessId, Nanos)]) {
+    if stops.is_empty() {
+        return;
+    }
+    let end = extent(builder).end;
+    let rest: BTreeMap<_, _> = stops.iter().map(|&(process, stop)| (process, Interval::new(stop, end))).collect();
+    let threads = builder.tracks().filter(|(key, spans)| key.calls_of().is_some() && !spans.is_empty());
+    let threads: Vec<_> = threads.filter_map(|(key, _)| Some((key, *rest.get(&key.process)?))).collect();
+    let label = builder.labels.add(NOT_IN_THE_FILE, Kind::Unrecorded, Shape::None);
+    threads.into_iter().for_each(|(key, time)| builder.add(key.process, key.place, Span::new(time, label)));
+    mark_gpus(
+        builder,
+        NOT_IN_THE_FILE,
+        rest.into_iter().map(|(process, time)| (process, vec![(time, None)])).collect(),
+    );
 }
 
 /// Whether a call lies between the begin and the end of a stream capture, and so only added to a graph.

@@ -2,11 +2,10 @@
 
 mod verdicts;
 
-use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::format::{self, ReadError, ReadOptions};
+use crate::format::{self, ReadError, ReadOptions, pipe};
 use crate::runner::{self, RunError};
 use crate::scenario::{Plan, ScenarioError, SourceFile, gallery, suggestion};
 use crate::trace::{Observer, Selection, SelectionError, Trace, printable};
@@ -62,7 +61,7 @@ impl Input {
         self.check_paths()?;
         let source = match (self.paths.first().and_then(|path| built_in(path)), self.scenario_file()) {
             (Some(entry), _) => entry.source(),
-            (None, Some(file)) => SourceFile::read(file)?,
+            (None, Some(file)) => SourceFile::read(file, |most| pipe::start_of(file, most))?,
             (None, None) => {
                 return Err(InputError::NotAScenario(self.paths.first().map(|path| shown(path)).unwrap_or_default()));
             }
@@ -90,7 +89,10 @@ impl Input {
     }
 
     fn check_paths(&self) -> Result<(), InputError> {
-        for path in self.paths.iter().filter(|_| !self.is_scenario()) {
+        if self.is_scenario() {
+            return Ok(());
+        }
+        for path in &self.paths {
             if built_in(path).is_some() || is_scenario_file(path) {
                 return Err(InputError::ScenarioAmongOthers(shown(path)));
             }
@@ -114,12 +116,11 @@ fn built_in(path: &Path) -> Option<&'static gallery::Entry> {
     gallery::find(path.to_str()?).filter(|_| !path.metadata().is_ok_and(is_input))
 }
 
-/// By its ending, or by how it starts. Only a plain file is looked into, since a look would use up a pipe.
+/// By its ending, or by how it starts. For a pipe, this waits until its start has been written.
 fn is_scenario_file(path: &Path) -> bool {
-    let starts_like_one = || {
-        let mut start = Vec::new();
-        std::fs::File::open(path).and_then(|file| file.take(4096).read_to_end(&mut start)).is_ok()
-            && SourceFile::could_start_with(&String::from_utf8_lossy(&start))
-    };
-    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("ron")) || (path.is_file() && starts_like_one())
+    /// A pipe has no ending to go by, so this reaches past a long opening comment.
+    const START_BYTES: u64 = 64 << 10;
+    let starts_like_one = |start: Vec<u8>| SourceFile::could_start_with(&String::from_utf8_lossy(&start));
+    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("ron"))
+        || pipe::start_of(path, START_BYTES).is_ok_and(starts_like_one)
 }

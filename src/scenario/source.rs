@@ -1,9 +1,8 @@
 //! A scenario's text, places in it, and errors that show the place.
 
-use std::fmt;
-use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
@@ -39,24 +38,26 @@ impl SourceFile {
         Self { path: path.into(), line_starts: std::iter::once(0).chain(breaks).collect(), text }
     }
 
-    pub fn read(path: &Path) -> Result<Self, ScenarioError> {
+    /// `start` gives at most so many of the file's bytes.
+    pub fn read(path: &Path, start: impl FnOnce(u64) -> io::Result<Vec<u8>>) -> Result<Self, ScenarioError> {
         let failed = |problem: &dyn fmt::Display| ScenarioError(format!("{}: {problem}", path.display()));
-        let mut text = String::new();
-        let file = std::fs::File::open(path).map_err(|error| failed(&error))?;
-        file.take(LARGEST_FILE.0 + 1).read_to_string(&mut text).map_err(|error| failed(&error))?;
-        if text.len() as u64 > LARGEST_FILE.0 {
+        let bytes = start(LARGEST_FILE.0 + 1).map_err(|error| failed(&error))?;
+        if bytes.len() as u64 > LARGEST_FILE.0 {
             return Err(failed(&format!("a scenario may be at most {LARGEST_FILE}; `Repeat` keeps one short")));
         }
-        Ok(Self::new(path, &text))
+        Ok(Self::new(path, str::from_utf8(&bytes).map_err(|error| failed(&error))?))
     }
 
     /// Whether a file that starts so is a scenario, whatever it is called.
     pub fn could_start_with(text: &str) -> bool {
-        let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-        let first = lines.find(|line| !line.is_empty() && !line.starts_with("//"));
-        // zstd's magic number starts with a bracket too, but what follows it isn't text.
-        let opens = |line: &str| ["Scenario", "(", "#![enable"].iter().any(|opening| line.starts_with(opening));
-        first.is_some_and(|line| opens(line) && !line.starts_with("(\u{fffd}"))
+        let mut text = text.trim_start_matches('\u{feff}').trim_start();
+        while let Some((_, end)) = [("//", "\n"), ("/*", "*/")].into_iter().find(|(start, _)| text.starts_with(start)) {
+            text = text.split_once(end).map_or("", |(_, rest)| rest.trim_start());
+        }
+        // zstd and protobuf can start with a bracket too, but what follows it isn't text.
+        let is_binary = |c: char| c == char::REPLACEMENT_CHARACTER || c.is_control() && !c.is_whitespace();
+        ["Scenario", "(", "#![enable"].iter().any(|opening| text.starts_with(opening))
+            && !text.chars().take(32).any(is_binary)
     }
 
     pub fn text(&self) -> &str {

@@ -132,8 +132,11 @@ impl App {
 
     pub(super) fn rerun(&mut self) {
         let Some(experiment) = &mut self.experiment else { return };
-        let is_piped =
-            |input: &Input| experiment.last_good.is_some() && input.paths.iter().any(|path| path.as_os_str() == "-");
+        let is_piped = |input: &Input| {
+            experiment.last_good.is_some()
+                && !experiment.is_scenario
+                && input.paths.iter().any(|path| crate::format::pipe::is_pipe(path))
+        };
         let Some(input) = experiment.input.clone().filter(|input| !is_piped(input)) else {
             return self.warn("This can't be run or read again from here.");
         };

@@ -145,3 +145,36 @@ fn json_holds_nothing_that_a_terminal_would_obey_and_still_gives_each_name_whole
         assert!(serde_json::from_str::<serde_json::Value>(&text).unwrap().to_string().contains(name), "{text}");
     }
 }
+
+#[test]
+fn a_folder_warns_of_a_capture_that_it_cannot_read_unless_it_is_there_in_another_format() {
+    let (trace, unread) = (rank(0, 0).into_bytes(), b"\x0a\x01\x00".to_vec());
+    let beside = read_folder(&[("host.trace.json", trace.clone()), ("host.xplane.pb", unread.clone())]).unwrap();
+    assert!(beside.meta.warnings.is_empty());
+    let other = read_folder(&[("rank0.json", trace), ("rank1.pftrace", unread.clone())]).unwrap();
+    assert!(matches!(&other.meta.warnings[..], [warning] if warning.contains("rank1.pftrace: it is a Perfetto")));
+    assert!(read_folder(&[("host.xplane.pb", unread)]).unwrap_err().to_string().contains("XPlane"));
+}
+
+#[test]
+fn a_scenario_or_a_trace_comes_through_any_pipe() {
+    let folder = tempfile::tempdir().unwrap();
+    let scenario = Path::new(env!("CARGO_MANIFEST_DIR")).join("scenarios/one-stream.ron");
+    let commented = format!("/* {} */\n{}", "word ".repeat(2000), fs::read_to_string(scenario).unwrap());
+    fs::write(folder.path().join("x.ron"), commented).unwrap();
+    fs::copy(data("train.json.gz"), folder.path().join("trace")).unwrap();
+    let output = |script: &str| {
+        let mut shell = Command::new("bash");
+        let output = shell.current_dir(&folder).args(["-c", script, env!("CARGO_BIN_EXE_cuwhy")]).output().unwrap();
+        assert!(output.status.success(), "{script}: {output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let wall =
+        |script| serde_json::from_str::<serde_json::Value>(&output(script)).unwrap()["wall_ns"].as_i64().unwrap();
+    let from_file = wall("$0 report x.ron --backend sim --json");
+    assert_eq!(wall("cat x.ron | $0 report - --backend sim --json"), from_file);
+    assert_eq!(wall("mkfifo named; cat x.ron > named & $0 report named --backend sim --json"), from_file);
+    assert_eq!(wall("$0 report <(cat trace) --json"), wall("$0 report trace --json"));
+    output("$0 diff <(cat x.ron) x.ron --backend sim --fail-if-slower 1%");
+    output("$0 check <(cat x.ron)");
+}

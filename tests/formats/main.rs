@@ -4,7 +4,9 @@ mod chrome;
 mod command;
 mod mutation;
 mod own_files;
+mod producers;
 mod selection;
+mod stopped;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

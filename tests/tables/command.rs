@@ -1,7 +1,10 @@
 //! `cuwhy report` as a process.
 
+use std::fs::File;
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
-use std::process::{Command, Output};
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
 
 use crate::capture::{Capture, PIPELINE};
 
@@ -45,4 +48,32 @@ fn an_nsys_report_is_converted_by_the_nsys_on_the_path() {
 
     std::fs::write(&nsys, format!("#!/bin/sh\n/bin/cp '{PIPELINE}' \"$5\"")).unwrap();
     assert!(String::from_utf8(run().stdout).unwrap().contains("\"kernels\":48"));
+}
+
+#[test]
+fn a_database_through_a_pipe_reads_the_same_and_a_rocpd_one_is_named() {
+    let piped = |path: &Path| report().args(["-", "--json"]).stdin(File::open(path).unwrap()).output().unwrap();
+    assert!(String::from_utf8(piped(Path::new(PIPELINE)).stdout).unwrap().contains("\"kernels\":48"));
+    let edited = Capture::nsight(
+        "CREATE TABLE notes (id PRIMARY KEY) WITHOUT ROWID; COMMIT; PRAGMA journal_mode = WAL; BEGIN;
+        INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (5, 9, 1, 2, 20, 9, OWN, 2)",
+    );
+    assert!(String::from_utf8(piped(&edited.path).stdout).unwrap().contains("\"kernels\":1,"));
+    let rocpd = Capture::of_sql("CREATE TABLE rocpd_kernel_dispatch_0a1b (id)");
+    assert!(failure(piped(&rocpd.path)).contains("rocpd convert -i"));
+}
+
+#[test]
+fn being_killed_leaves_no_copy_of_a_piped_capture() {
+    for start in [&b"SQLite format 3\0"[..], b"NVIDIA Tegra Profiler Report "] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = report();
+        command.arg("-").env("TMPDIR", folder.path()).stdin(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        // More than a pipe holds, so the copy has begun when this returns.
+        child.stdin.as_ref().unwrap().write_all(&[start, &[1; 4 << 20]].concat()).unwrap();
+        child.kill().unwrap();
+        child.wait_with_output().unwrap();
+        assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
+    }
 }

@@ -8,19 +8,22 @@ use rayon::prelude::*;
 use super::batch::Events;
 use super::description::{Description, Field};
 use super::document::Document;
-use super::meaning::{Meaning, Site};
+use super::meaning::{Meaning, Site, settle};
 use super::metadata::{Header, Metadata};
 use super::pairs;
 use super::placer::Placer;
 use crate::format::unrecorded::Doubted;
-use crate::format::{Damage, Problem, limits, unrecorded};
+use crate::format::{Damage, Problem, limits, stopped, unrecorded};
 use crate::trace::{
     Action, CallId, Correlation, Dependency, Kind, LabelId, Nanos, Place, ProcessId, Relation, Span, Trace,
-    TraceBuilder, TrackKey,
+    TraceBuilder, TrackKey, printable,
 };
 
 /// A time of 0 means "unknown" where every other span starts later than this.
 const FAR_FROM_ZERO: Nanos = Nanos::seconds(3600);
+
+const STOPPED_EARLY: &str = "the profiler stopped recording the GPU while the program went on, as PyTorch's does when \
+                             its buffers are full; the rest is shown as unrecorded, so profile fewer steps";
 
 pub fn assemble(document: Document) -> Result<Trace, Problem> {
     let Document { mut events, header, .. } = document;
@@ -31,7 +34,7 @@ pub fn assemble(document: Document) -> Result<Trace, Problem> {
     let keys: Vec<_> = events.descriptions.iter().collect();
     let meaning = |key| Meaning::of(&Description::new(key), &metadata);
     let mut meanings: Vec<_> = keys.into_par_iter().with_min_len(4096).map(|key| meaning(key)).collect();
-    settle_rows(&mut meanings);
+    settle(&mut meanings);
 
     let exported = metadata.exported.take();
     let (mut builder, is_own_export) = (TraceBuilder::default(), exported.is_some());
@@ -74,10 +77,10 @@ pub fn assemble(document: Document) -> Result<Trace, Problem> {
     let untimed: Vec<_> = untimed.collect();
     unrecorded::mark_untimed(&mut builder, &untimed);
     builder.meta.warnings.extend(events.damage.warning());
-    if header.gpu_recording_stopped() {
-        builder.meta.warnings.push("the profiler ran out of buffers and stopped recording the GPU early".to_owned());
-    }
-    if events.damage.cut_off || header.gpu_recording_stopped() {
+    builder.meta.warnings.extend(unknown_gpu_rows(&meanings));
+    let is_whole_import = !events.damage.cut_off && !is_own_export;
+    let stops = if is_whole_import { stopped::calls_stop(&builder) } else { Vec::new() };
+    if events.damage.cut_off || header.gpu_recording_stopped() && stops.is_empty() {
         unrecorded::mark_ends(&mut builder);
     }
     // In a whole file, a transfer with no work had nothing to do. An export of ours has its marks already.
@@ -89,7 +92,11 @@ pub fn assemble(document: Document) -> Result<Trace, Problem> {
     if !is_own_export {
         unrecorded::mark_holes_in_graphs(&mut builder);
     }
-    unrecorded::mark_missing_work(&mut builder, doubted, &untimed);
+    let work_stops = unrecorded::mark_missing_work(&mut builder, doubted, &untimed) && is_whole_import;
+    unrecorded::mark_after_stops(&mut builder, &stops);
+    if header.gpu_recording_stopped() || work_stops || !stops.is_empty() {
+        builder.meta.warnings.push(STOPPED_EARLY.to_owned());
+    }
     if events.damage.cut_off {
         unrecorded::mark_work_of_lost_calls(&mut builder, !header.devices().is_empty());
     }
@@ -118,24 +125,17 @@ fn producer(header: &Header<'_>, metadata: &Metadata, meanings: &[Meaning<'_>]) 
     if header.is_pytorch() || meanings.iter().any(|meaning| meaning.name.starts_with("aten::")) {
         return Some("PyTorch".to_owned());
     }
-    metadata.process_names.values().any(|name| name.contains("/host:")).then(|| "XLA".to_owned())
+    let is_xla = metadata.process_names.values().any(|name| name.contains("/host:"));
+    meanings.iter().find_map(|meaning| meaning.producer).or(is_xla.then_some("XLA")).map(str::to_owned)
 }
 
-/// Whatever shares a row with GPU operations and isn't one is a range on their stream.
-fn settle_rows(meanings: &mut [Meaning<'_>]) {
-    let stream_row = |meaning: &Meaning<'_>| match meaning.site {
-        Site::Stream(stream) if meaning.form.kind.is_gpu_operation() => Some((meaning.row.clone(), stream)),
-        _ => None,
-    };
-    let streams: HashMap<_, _> = meanings.iter().filter_map(stream_row).collect();
-    for meaning in meanings {
-        if let Site::Row(fallback) = meaning.site {
-            meaning.site = streams.get(&meaning.row).copied().or(fallback).map_or(Site::Thread, Site::Stream);
-            if meaning.site != Site::Thread {
-                meaning.form.kind = Kind::Range;
-            }
-        }
-    }
+fn unknown_gpu_rows(meanings: &[Meaning<'_>]) -> Option<String> {
+    let is_unknown = |it: &&Meaning<'_>| it.form.kind == Kind::Unrecorded && matches!(it.site, Site::Stream(_));
+    let example = printable(&meanings.iter().find(is_unknown)?.name).chars().take(60).collect::<String>();
+    Some(format!(
+        "some rows are a GPU's, but cuwhy doesn't know what their spans mean (one is \"{example}\"): they are shown as \
+         unproven, and are in no total of kernels, copies or busy time"
+    ))
 }
 
 /// Drops spans whose start only stands for "unknown", and returns the earliest start of the rest.

@@ -143,7 +143,7 @@ enum Argument {
 impl Argument {
     fn of(key: &[u8]) -> Self {
         match key {
-            b"correlation" | b"correlation id" => Self::Correlation,
+            b"correlation" | b"correlation id" | b"cid" | b"corr_id" => Self::Correlation,
             b"correlation_id" => Self::XlaCorrelation,
             _ => Field::of_argument(key).map_or(Self::Other, Self::Field),
         }

@@ -35,6 +35,8 @@ pub struct ExportedRow {
 pub struct Metadata {
     pub process_names: HashMap<Id, String>,
     pub thread_names: HashMap<Row, String>,
+    /// Whether the processes are sections of a rocprof timeline.
+    pub has_rocprof_sections: bool,
     pub exported: Option<ExportedTrace>,
     pub exported_rows: HashMap<Row, (ProcessId, Place)>,
     pub dependencies: Vec<Dependency>,
@@ -48,6 +50,10 @@ impl Metadata {
                 events.damage.damaged += 1;
             }
         }
+        let is_section = |name: &String| {
+            name == "COPY" || ["CPU HIP API", "CPU HSA API"].iter().any(|section| name.contains(section))
+        };
+        metadata.has_rocprof_sections = metadata.process_names.values().any(is_section);
         metadata
     }
 

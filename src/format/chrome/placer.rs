@@ -23,6 +23,8 @@ pub struct Placer<'a> {
     processes: HashMap<&'a Id, ProcessId>,
     /// The host process whose calls launched the work of each of the file's GPU processes.
     owners: HashMap<&'a Id, &'a Id>,
+    /// The processes that made calls. Some producers file GPU work under its own process.
+    callers: BTreeSet<&'a Id>,
     /// The owner where calls don't tell.
     main: Option<&'a Id>,
     named_threads: HashMap<&'a Row, ThreadId>,
@@ -49,6 +51,7 @@ impl<'a> Placer<'a> {
             processes: HashMap::new(),
             owners: if callers.len() > 1 { owners(meanings, spans) } else { HashMap::new() },
             main: callers.first().or(hosts.first()).copied(),
+            callers,
             named_threads: HashMap::new(),
         };
         for pid in hosts {
@@ -71,14 +74,15 @@ impl<'a> Placer<'a> {
 
     fn owner(&mut self, pid: &Id) -> ProcessId {
         static NO_HOST: LazyLock<Id> = LazyLock::new(|| Id::Text("GPU work".to_owned()));
-        self.process(self.owners.get(pid).copied().or(self.main).unwrap_or(&NO_HOST))
+        let owner = self.owners.get(pid).or(self.callers.get(pid)).copied();
+        self.process(owner.or(self.main).unwrap_or(&NO_HOST))
     }
 
     pub fn home(&mut self, meaning: &'a Meaning<'a>) -> Option<(ProcessId, Place)> {
         let row = &meaning.row;
         let row_name = self.metadata.thread_names.get(row).filter(|name| !name.is_empty());
         Some(match meaning.site {
-            Site::Nowhere | Site::Row(_) => return None,
+            Site::Nowhere | Site::Row(_) | Site::AnyGpu(_) | Site::Repeat(_) | Site::UnknownGpuRow(_) => return None,
             Site::Exported(process, place) => (process, place),
             Site::Thread => {
                 let process = self.process(&row.pid);

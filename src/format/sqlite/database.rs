@@ -74,6 +74,10 @@ impl<'a> Database<'a> {
         self.table(table).is_some()
     }
 
+    pub fn has_table_like(&self, prefix: &str) -> bool {
+        self.tables.iter().any(|(table, _)| table.name.starts_with(prefix))
+    }
+
     pub fn is_cut_off(&self) -> bool {
         self.pages.is_cut_off
     }

@@ -23,7 +23,7 @@ use source::Source;
 
 use super::content::Content;
 use super::unrecorded::Doubted;
-use super::{Problem, ReadOptions, unrecorded};
+use super::{Foreign, Problem, ReadOptions, unrecorded};
 use crate::trace::{Kind, Observer, Trace};
 
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +51,9 @@ pub(super) fn read_copy(mut content: Content, options: ReadOptions, observer: &O
 fn read_source(source: Source, options: ReadOptions, observer: &Observer) -> Result<Trace, Problem> {
     let database = Database::open(source, options, observer)?;
     let Some(tool) = Tool::of(&database) else {
+        if database.has_table_like("rocpd_info_") || database.has_table_like("rocpd_kernel_dispatch") {
+            return Err(Foreign::Rocpd.into());
+        }
         return Err(if database.is_damaged() { Problem::NothingWhole } else { Error::OtherDatabase.into() });
     };
     let mut reader = Reader::new(&database, tool)?;
