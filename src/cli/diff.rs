@@ -15,7 +15,7 @@ use crate::analysis::diff::{Comparison, Decision, Gate, Ruling};
 use crate::input::Input;
 use crate::report::diff::{Diff, write_json, write_markdown, write_text};
 use crate::runner::Backend;
-use crate::trace::{Observer, Source, Trace, printable};
+use crate::trace::{Observer, Selection, Source, Trace, printable};
 use crate::tui;
 
 /// Runs of each of two scenarios on a GPU: the fewest that show the noise between runs.
@@ -62,11 +62,13 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     ensure!(!arguments.explore || io::stdout().is_terminal(), "--explore needs a terminal");
-    let inputs = arguments.sides()?;
+    let mut inputs = arguments.sides()?;
+    // The job is judged on whole traces, so they are loaded whole and cut afterwards.
+    let [selection, _] = inputs.each_mut().map(|input| std::mem::take(&mut input.selection));
     let accepts_simulation = inputs[0].running.backend == Backend::Sim;
     let gate = arguments.fail_if_slower.map(|limit| Gate { limit, accepts_simulation });
     let Compared { traces, mut comparison, decision } =
-        with_progress(|observer| compare(&inputs, arguments.runs, gate, &observer))?;
+        with_progress(|observer| compare(&inputs, &selection, arguments.runs, gate, &observer))?;
     if arguments.explore {
         return Ok(Outcome::Status(tui::compare(traces.map(median_run))?.status()));
     }
@@ -124,6 +126,7 @@ struct Compared {
 
 fn compare(
     inputs: &[Input; 2],
+    selection: &Selection,
     runs: Option<u32>,
     gate: Option<Gate>,
     observer: &Observer,
@@ -132,6 +135,8 @@ fn compare(
     let b_observer = if inputs[0].is_scenario() { observer.clone() } else { observer.silent() };
     let (a, b) = rayon::join(|| read_runs(&inputs[0], observer), || read_runs(&inputs[1], &b_observer));
     let mut traces = [a?, b?];
+    let selects = selection.range.is_some() || selection.from.or(selection.to).is_some();
+    let mut kept = [Vec::new(), Vec::new()];
     let mut running: Vec<usize> = (0..2).filter(|&side| inputs[side].is_scenario()).collect();
     let fewest = runs.unwrap_or(if running.len() == 2 { INTERLEAVED_RUNS } else { 1 });
     let mut round = 0;
@@ -140,6 +145,10 @@ fn compare(
             observer.progress("running", round.into(), Some(fewest.max(round + 1).into()));
             traces[side].push(run_scenario(&inputs[side])?);
         }
+        for (traces, kept) in traces.iter().zip(&mut kept).filter(|_| selects) {
+            let new: Vec<_> = traces[kept.len()..].par_iter().map(|trace| selection.apply(trace.clone())).collect();
+            kept.extend(new.into_iter().collect::<Result<Vec<_>, _>>()?);
+        }
         round += 1;
         // A B B A, so that a drift in the machine's speed touches both alike. One simulated run is exact.
         running.reverse();
@@ -147,11 +156,14 @@ fn compare(
         if round < fewest && !running.is_empty() {
             continue;
         }
-        let comparison = Comparison::of([&traces[0], &traces[1]]);
+        let comparison = match selects {
+            true => Comparison::of_selection([&kept[0], &kept[1]], [&traces[0], &traces[1]], selection),
+            false => Comparison::of([&traces[0], &traces[1]]),
+        };
         let decision = gate.map(|gate| gate.decide(&comparison));
         let wants_more = decision.as_ref().is_some_and(|decision| decision.wants_more_runs);
         if !wants_more || running.is_empty() || round >= runs.unwrap_or(MOST_RUNS) {
-            return Ok(Compared { traces, comparison, decision });
+            return Ok(Compared { traces: if selects { kept } else { traces }, comparison, decision });
         }
     }
 }

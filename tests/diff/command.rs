@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const CAPTURES: &str = "tests/data/pipeline_good.sqlite tests/data/pipeline_free.sqlite";
 
@@ -64,6 +64,27 @@ fn the_gates_exit_codes() {
         assert_eq!(cuwhy(&format!("diff {arguments} --fail-if-slower 5%")).status, status, "{arguments}");
     }
     assert_eq!(cuwhy("diff pipeline pipeline-free").status, 0);
+}
+
+#[test]
+fn the_ci_recipe_catches_time_between_steps() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, gap: u32| {
+        let step = |step: u32| {
+            let ts = step * (1000 + gap);
+            json!({"ph": "X", "cat": "user_annotation", "name": "step", "pid": 1, "tid": 1, "ts": ts, "dur": 1000})
+        };
+        let path = folder.path().join(name);
+        std::fs::write(&path, json!({"traceEvents": Vec::from_iter((0..10).map(step))}).to_string()).unwrap();
+        format!("'{}'", path.display())
+    };
+    let base = [10, 11, 12].map(|gap| write(&format!("base-{gap}.json"), gap)).join(" ");
+    let change = [1300, 1301, 1302].map(|gap| write(&format!("change-{gap}.json"), gap)).join(" ");
+    let ended = cuwhy(&format!("diff {base} --vs {change} --range step --fail-if-slower 5% --json"));
+    let json = ended.json();
+    assert_eq!((ended.status, json["ratio"].as_f64()), (1, Some(1.0)));
+    assert_eq!([&json["job"]["period"]["a_ns"], &json["job"]["period"]["b_ns"]], [1_011_000, 2_301_000]);
+    assert!(json["headline"].as_str().unwrap().contains("between the steps is 11.7 ms against 99.0 µs"), "{json}");
 }
 
 #[test]

@@ -46,14 +46,6 @@ fn the_same_work_in_smaller_unmarked_pieces_is_not_faster() {
 }
 
 #[test]
-fn a_slow_warm_up_is_told_of_and_not_judged() {
-    let [a, b] = [4.0, 500.0].map(|first| TRAINING.run(&[first, 2.0, 2.0, 2.0, 2.0]));
-    let found = compare(a, b);
-    assert!(found.headline.ends_with("Outside the samples, B takes 500 ms against 4.00 ms."), "{}", found.headline);
-    assert_eq!(ruling_at_5_percent(&found), Ruling::Passed);
-}
-
-#[test]
 fn a_kernel_that_replaces_another_is_added_and_the_other_removed() {
     let found = compare(TRAINING.run(&[3.0; 8]), Training { kernel: "fused", ..TRAINING }.run(&[2.0; 8]));
     assert_eq!(["gemm", "fused"].map(|name| row(&found, name).change.verdict), [Verdict::Removed, Verdict::Added]);
@@ -70,12 +62,12 @@ fn too_few_samples_decide_nothing_even_if_a_file_is_named_again() {
 }
 
 #[test]
-fn a_median_that_hides_regular_stalls_decides_nothing() {
+fn regular_stalls_count() {
     let stalls = |usual: f64| TRAINING.run(&[usual, usual, usual, usual, 20.0].repeat(6));
-    for found in [compare(TRAINING.run(&[2.0; 30]), stalls(2.0)), compare(stalls(2.0), TRAINING.run(&[2.3; 30]))] {
-        assert_eq!(found.wall.change.verdict, Verdict::Inconclusive);
-        assert_eq!(ruling_at_5_percent(&found), Ruling::Undecided);
-    }
+    let found = compare(TRAINING.run(&[2.0; 30]), stalls(2.0));
+    assert!((found.wall.change.ratio.unwrap() - 2.8).abs() < 0.01);
+    assert_eq!(ruling_at_5_percent(&found), Ruling::Failed);
+    assert_eq!(ruling_at_5_percent(&compare(stalls(2.0), TRAINING.run(&[2.3; 30]))), Ruling::Passed);
 }
 
 #[test]

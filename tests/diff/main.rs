@@ -2,6 +2,9 @@
 
 mod command;
 mod comparison;
+mod job;
 mod noise;
+mod program;
+mod slowdowns;
 mod sweep;
 mod training;

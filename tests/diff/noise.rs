@@ -3,6 +3,7 @@
 use cuwhy::analysis::diff::{Comparison, Ruling};
 use cuwhy::trace::Trace;
 
+use crate::program::off_by;
 use crate::training::{TRAINING, ruling_at_5_percent};
 
 const TRIES: usize = 50;
@@ -20,9 +21,6 @@ struct Noise {
 
 impl Noise {
     fn side(self, random: &mut fastrand::Rng, milliseconds: f64) -> Vec<Trace> {
-        let off_by = |random: &mut fastrand::Rng, deviation: f64| {
-            1.0 + deviation * ((0..12).map(|_| random.f64()).sum::<f64>() - 6.0)
-        };
         let run = |_| {
             let usual = milliseconds * off_by(random, self.between_runs);
             let sample = |_| {
@@ -45,26 +43,33 @@ impl Noise {
         [Ruling::Passed, Ruling::Failed].map(|wanted| rulings.iter().filter(|&&ruling| ruling == wanted).count())
     }
 
-    fn assert_error_rates(self) {
+    /// It is never wrong, and it decides at least so many of the tries.
+    fn assert_error_rates(self, decided: usize) {
         let ([passed, false_alarms], [missed, caught]) = (self.rulings(1.0), self.rulings(1.1));
-        assert!(false_alarms <= 1 && passed >= 45, "against itself, {passed} passed and {false_alarms} failed");
-        assert!(caught >= 48 && missed == 0, "10% slower, {missed} passed and {caught} failed");
+        assert!(false_alarms == 0 && passed >= decided, "against itself, {passed} passed and {false_alarms} failed");
+        assert!(caught >= decided && missed == 0, "10% slower, {missed} passed and {caught} failed");
     }
 }
 
 #[test]
 fn five_passes_on_a_quiet_gpu() {
-    Noise { runs: 1, between_runs: 0.005, samples: 5, between_samples: 0.002, strays: 0.02 }.assert_error_rates();
+    Noise { runs: 1, between_runs: 0.005, samples: 5, between_samples: 0.002, strays: 0.02 }.assert_error_rates(45);
+}
+
+/// Interruptions count in the mean, and here they alone make two runs differ by 3%.
+#[test]
+fn thirty_steps_on_a_busy_machine() {
+    Noise { runs: 1, between_runs: 0.005, samples: 30, between_samples: 0.015, strays: 0.05 }.assert_error_rates(35);
 }
 
 #[test]
-fn thirty_steps_on_a_busy_machine() {
-    Noise { runs: 1, between_runs: 0.005, samples: 30, between_samples: 0.015, strays: 0.05 }.assert_error_rates();
+fn three_hundred_steps_on_a_busy_machine() {
+    Noise { runs: 1, between_runs: 0.005, samples: 300, between_samples: 0.015, strays: 0.05 }.assert_error_rates(48);
 }
 
 #[test]
 fn five_runs_a_side_that_differ_more_than_their_steps() {
-    Noise { runs: 5, between_runs: 0.01, samples: 5, between_samples: 0.003, strays: 0.02 }.assert_error_rates();
+    Noise { runs: 5, between_runs: 0.01, samples: 5, between_samples: 0.003, strays: 0.02 }.assert_error_rates(42);
 }
 
 #[test]

@@ -1,8 +1,11 @@
-//! Whether B is slower than a limit allows. A gate passes or fails only when the whole interval says so.
+//! Whether B is slower than a limit allows.
+//!
+//! A gate weighs the step and the whole job, since either can hide the other's slowdown. It fails when the whole
+//! interval of one is past the limit, and passes only when those of all are within it and nothing else is in doubt.
 
 use serde::Serialize;
 
-use super::{Comparison, FEWEST_SAMPLES, times};
+use super::{Basis, Change, Comparison, FEWEST_SAMPLES, times};
 use crate::trace::Source;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -28,7 +31,7 @@ pub struct Decision {
     pub ruling: Ruling,
     /// A clause, safe to show.
     pub reason: String,
-    /// Only noise or a lack of samples leaves it undecided.
+    /// More runs could decide it.
     #[serde(skip)]
     pub wants_more_runs: bool,
 }
@@ -47,29 +50,69 @@ impl Gate {
     }
 
     fn weigh(self, comparison: &Comparison) -> (Ruling, String) {
-        let Some([low, high]) = comparison.wall.change.interval else {
-            let [a, b] = comparison.sides.each_ref().map(|side| side.sample_count());
-            let clause = match comparison.wall.change.ratio {
-                Some(_) if a.min(b) < FEWEST_SAMPLES => {
-                    format!("each side needs {FEWEST_SAMPLES} samples, and A has {a} and B {b}")
+        let rulings: Vec<_> = figures(comparison).into_iter().map(|(what, change)| self.rule(&what, change)).collect();
+        let first = |wanted| rulings.iter().find(|(ruling, _)| *ruling == wanted).cloned();
+        let doubt = || self.doubt(comparison).map(|clause| (Ruling::Undecided, clause));
+        first(Ruling::Failed).or_else(|| first(Ruling::Undecided)).or_else(doubt).unwrap_or_else(|| {
+            (Ruling::Passed, rulings.iter().map(|(_, clause)| clause.as_str()).collect::<Vec<_>>().join("; "))
+        })
+    }
+
+    fn most(self) -> f64 {
+        1.0 + self.limit + f64::EPSILON
+    }
+
+    fn rule(self, what: &str, change: &Change) -> (Ruling, String) {
+        let Some([low, high]) = change.interval else {
+            let clause = match change.ratio {
+                Some(ratio) => {
+                    format!(
+                        "{what}, B took {} as long as A, but each side needs {FEWEST_SAMPLES} samples",
+                        times(ratio)
+                    )
                 }
-                _ => "most samples take no time".to_owned(),
+                None => format!("{what}, a side takes no time"),
             };
             return (Ruling::Undecided, clause);
         };
         let takes = match low == high {
-            true => format!("B takes {} as long as A", times(low)),
-            false => format!("B takes {} to {} as long as A", times(low), times(high)),
+            true => format!("{what}, B takes {} as long as A", times(low)),
+            false => format!("{what}, B takes {} to {} as long as A", times(low), times(high)),
         };
-        let ([least, most], limit) = (comparison.mean_ratios, 1.0 + self.limit + f64::EPSILON);
-        if low <= limit && limit < high {
+        if self.most() < low {
+            (Ruling::Failed, takes)
+        } else if self.most() < high {
             (Ruling::Undecided, format!("{takes}, which may be either side of the limit"))
-        } else if high <= limit && limit < least {
-            (Ruling::Undecided, format!("by medians {takes}, but by means at least {}", times(least)))
-        } else if most <= limit && limit < low {
-            (Ruling::Undecided, format!("by medians {takes}, but by means at most {}", times(most)))
         } else {
-            (if limit < low { Ruling::Failed } else { Ruling::Passed }, takes)
+            (Ruling::Passed, takes)
         }
     }
+
+    /// Why a job whose figures are within the limit may still be slower.
+    fn doubt(self, comparison: &Comparison) -> Option<String> {
+        let (job, whole) = (&comparison.job, &comparison.job.whole.change);
+        if comparison.may_have_lost_time {
+            Some("part of a trace is missing, so the job may have taken longer than it shows".to_owned())
+        } else if job.is_scaled() && job.ratio_as_recorded > self.most() {
+            let ([a, b], ratio) = (job.steps.map(f64::round), times(job.ratio_as_recorded));
+            Some(format!("B has {b} steps against {a}, and so takes {ratio} as long. Record as many on both sides"))
+        } else if whole.ratio? + job.unexplained.share_of(whole.times[0]) > self.most() {
+            let extra = job.unexplained;
+            Some(format!("B's start-up and shut-down hold at least {extra} more host time that no loading explains"))
+        } else {
+            None
+        }
+    }
+}
+
+/// What must be within the limit, each with the words that introduce it.
+fn figures(comparison: &Comparison) -> Vec<(String, &Change)> {
+    let Comparison { basis, job, wall, .. } = comparison;
+    let selected = comparison.is_selection.then(|| (format!("per selected {basis}"), &wall.change));
+    let period = job.period.as_ref().filter(|_| !job.is_loop_minor).map(|row| {
+        let until_next = if comparison.has_time_between_steps() { " with the time until the next" } else { "" };
+        (format!("per {}{until_next}", job.basis), &row.change)
+    });
+    let whole = if job.basis == Basis::Pass { "per pass" } else { "over the whole job" };
+    selected.into_iter().chain(period).chain([(whole.to_owned(), &job.whole.change)]).collect()
 }

@@ -1,8 +1,8 @@
 //! The sentences that lead a comparison: what happened to the wall time, and what accounts for it.
 
-use super::{Comparison, FEWEST_SAMPLES, Part, Row, SAME_WITHIN, Subject, Verdict};
+use super::{Comparison, FEWEST_SAMPLES, Part, Row, SAME_WITHIN, Stretch, Subject, Verdict};
 use crate::analysis::explain::Cause;
-use crate::trace::{Kind, Nanos, Source};
+use crate::trace::{Kind, Nanos, Source, printable};
 
 const LONGEST_NAME: usize = 64;
 
@@ -30,6 +30,10 @@ pub(super) fn headline(comparison: &Comparison) -> String {
         [false, false] => "",
     };
     let figures = format!("{b} against {a} per {basis}{label}");
+    if let Some(lead) = slower_outside(comparison) {
+        let why = why(comparison).filter(|_| b.share_of(a) > 1.0 + SAME_WITHIN).map(|why| format!(" {why}."));
+        return format!("{lead}. B takes {figures}.{}", why.unwrap_or_default());
+    }
     let Some(ratio) = wall.change.ratio else { return format!("B took {figures}.") };
     let (lead, why) = match (wall.change.verdict, wall.change.interval) {
         (Verdict::Slower, _) => (format!("B is {} slower than A: {figures}.", factor(ratio)), why(comparison)),
@@ -44,26 +48,66 @@ pub(super) fn headline(comparison: &Comparison) -> String {
             ),
             why(comparison).filter(|_| (ratio - 1.0).abs() > SAME_WITHIN),
         ),
-        _ if comparison.means_object() => (
-            format!(
-                "By medians B takes {figures}, but the means disagree: a few samples differ far more than the rest."
-            ),
-            largest_sure(comparison),
+        _ if is_down_to_strays(comparison, ratio) => (
+            format!("B took {} as long as A: {figures}. A few slow samples make the difference.", times(ratio)),
+            why(comparison),
         ),
         _ => (format!("The noise is too large to tell B from A: {figures}."), largest_sure(comparison)),
     };
-    why.into_iter().chain(outside(comparison)).fold(lead, |text, sentence| format!("{text} {sentence}."))
+    let more = why.into_iter().chain(slowest(comparison)).chain(start_up(comparison));
+    more.fold(lead, |text, sentence| format!("{text} {sentence}."))
 }
 
-/// Start-up isn't judged, but where it makes most of the difference between two runs, that is the news.
-fn outside(comparison: &Comparison) -> Option<String> {
-    let [a, b] = comparison.sides.each_ref().map(|side| {
-        let inside = side.walls.iter().flatten().copied().sum::<Nanos>() / side.walls.len() as i64;
-        (side.whole - inside).max(Nanos::ZERO)
+/// Whether the means differ where the median samples don't.
+fn is_down_to_strays(comparison: &Comparison, ratio: f64) -> bool {
+    let median = |walls: &[Vec<Nanos>]| Nanos::median(walls.iter().flatten().copied()).unwrap_or_default();
+    let [a, b] = comparison.sides.each_ref().map(|side| median(&side.walls));
+    (ratio - 1.0).abs() > SAME_WITHIN.max(4.0 * (b.share_of(a) - 1.0).abs())
+}
+
+/// Where the job is slower and the samples don't account for it, that is the news.
+fn slower_outside(comparison: &Comparison) -> Option<String> {
+    let (job, whole) = (&comparison.job, &comparison.job.whole.change);
+    let ([a, b], ratio) = (whole.times, whole.ratio.filter(|ratio| *ratio > 1.0 + SAME_WITHIN)?);
+    let in_samples = comparison.wall.change.ratio.unwrap_or(f64::INFINITY) - 1.0;
+    if in_samples > (ratio - 1.0) / 2.0 {
+        return None;
+    }
+    let lead = match whole.verdict {
+        Verdict::Slower => format!("B's whole job is {} slower than A's: {b} against {a}", factor(ratio)),
+        _ => format!("B's whole job took {} as long as A's: {b} against {a}", times(ratio)),
+    };
+    let places = [
+        (Stretch::Before, "before the steady steps"),
+        (Stretch::BetweenSteps, "between the steps"),
+        (Stretch::After, "after the last step"),
+    ];
+    let is_most = |[a, b]: [Nanos; 2]| (b - a).share_of(whole.delta()) >= 0.5;
+    let place = places.into_iter().find(|&(stretch, _)| is_most(job.times_in(stretch))).map(|(stretch, place)| {
+        let [a, b] = job.times_in(stretch);
+        format!(". The time {place} is {b} against {a}")
     });
-    let [a_whole, b_whole] = comparison.sides.each_ref().map(|side| side.whole);
-    let matters = (b - a).share_of(a_whole.min(b_whole)).abs() > 0.25 && (b - a).share_of(b_whole - a_whole) > 0.5;
-    (matters && !comparison.basis.is_whole()).then(|| format!("Outside the samples, B takes {b} against {a}"))
+    let kernel = job.outside_kernel.as_ref().filter(|(_, times)| is_most(*times));
+    let kernel = kernel.map(|(kernel, [a, b])| format!(", where {} takes {b} against {a}", name(kernel)));
+    Some(format!("{lead}{}{}", place.unwrap_or_default(), kernel.unwrap_or_default()))
+}
+
+/// The mean over the processes of the wall time per sample, which the other rows account for.
+fn mean_wall(comparison: &Comparison, side: usize) -> Nanos {
+    comparison.overlap.iter().map(|row| row.change.times[side]).sum()
+}
+
+fn slowest(comparison: &Comparison) -> Option<String> {
+    let (process, mean) = (comparison.sides[1].slowest.as_ref()?, mean_wall(comparison, 1));
+    let stands_out = comparison.wall.change.times[1].share_of(mean) > 1.0 + SAME_WITHIN;
+    stands_out.then(|| format!("B's slowest is {}, and the mean of its processes is {mean}", printable(process)))
+}
+
+/// Start-up isn't judged, but where it makes most of the difference between two runs, the reader should know.
+fn start_up(comparison: &Comparison) -> Option<String> {
+    let ([a, b], whole) = (comparison.job.times_in(Stretch::StartUp), &comparison.job.whole.change);
+    let matters = (b - a).share_of(a + whole.times[0]).abs() > 0.25 && (b - a).0.abs() > whole.delta().0.abs();
+    matters.then(|| format!("Start-up, which is not judged, takes {b} against {a}"))
 }
 
 /// "9.9%" for a small change, and "2.10×" for a large one.
@@ -82,7 +126,10 @@ fn largest_sure(comparison: &Comparison) -> Option<String> {
 
 /// GPU work comes before waits: a slower kernel makes every sync after it longer, and the syncs aren't to blame.
 fn why(comparison: &Comparison) -> Option<String> {
-    let change = comparison.wall.change.delta();
+    let change = match comparison.sides[1].slowest {
+        Some(_) => mean_wall(comparison, 1) - mean_wall(comparison, 0),
+        None => comparison.wall.change.delta(),
+    };
     let share = |row: &Row| row.change.delta().share_of(change);
     let largest =
         |rows: &[Row], keep: &dyn Fn(&Row) -> bool| rows.iter().find(|row| keep(row) && share(row) > 0.0).cloned();
@@ -163,13 +210,13 @@ fn describe(comparison: &Comparison, row: &Row) -> String {
             _ => format!("the host is blocked by {cause} for {b} against {a}"),
         };
     }
-    let (subject, [a_count, b_count]) = (name(row), counts.map(|count| (count * 10.0).round() / 10.0));
+    let (subject, [a_count, b_count]) = (name(&row.subject), counts.map(|count| (count * 10.0).round() / 10.0));
     // A kernel that takes another's place isn't all extra time.
     let other = |verdict, time: Nanos| {
         let mut others = comparison.rows.iter().filter(|other| could_replace(row, other));
         let other = others.find(|other| other.change.verdict == verdict)?;
         let other_time = other.change.times[0].max(other.change.times[1]);
-        (other_time > time / 20).then(|| (name(other), other_time))
+        (other_time > time / 20).then(|| (name(&other.subject), other_time))
     };
     match row.change.verdict {
         Verdict::Added => match other(Verdict::Removed, b) {
@@ -187,13 +234,13 @@ fn describe(comparison: &Comparison, row: &Row) -> String {
     }
 }
 
-fn name(row: &Row) -> String {
-    let mut title = row.subject.title();
+fn name(subject: &Subject) -> String {
+    let mut title = subject.title();
     if title.len() > LONGEST_NAME {
         title.replace_range(title.floor_char_boundary(LONGEST_NAME).., "…");
     }
-    match row.subject.kind() {
+    match subject.kind() {
         Some(Kind::Call | Kind::Copy | Kind::Memset) => title,
-        _ => format!("{} \"{title}\"", row.subject.kind_name()),
+        _ => format!("{} \"{title}\"", subject.kind_name()),
     }
 }

@@ -1,14 +1,17 @@
 //! Compares two sides, A and B, each of one or more runs.
 //!
-//! `windows` cuts a run into samples, `samples` measures each, and `statistics` judges each row's samples. Every time
-//! in a comparison is per sample. `headline` and `notes` put the result in words, and `gate` decides on it.
+//! `windows` cuts a run into steps, `samples` measures each, and `statistics` judges each row's samples. `job` measures
+//! the run from end to end, less what `start_up` shows to be loading. `headline` and `notes` put the result in words,
+//! and `gate` decides on it.
 
 mod gate;
 mod headline;
+mod job;
 mod notes;
 mod pairing;
 mod row;
 mod samples;
+mod start_up;
 mod statistics;
 mod sweep;
 mod windows;
@@ -20,15 +23,17 @@ use rayon::prelude::*;
 
 pub use self::gate::{Decision, Gate, Ruling};
 pub use self::headline::times;
+pub use self::job::Job;
+use self::job::Timed;
 pub use self::pairing::counterpart;
-pub use self::row::{Part, Row, Subject};
+pub use self::row::{Part, Row, Stretch, Subject};
 use self::samples::Samples;
-use self::statistics::Bootstrap;
+use self::statistics::mean_time;
 pub use self::statistics::{Change, FEWEST_SAMPLES, SAME_WITHIN, Verdict};
 pub use self::sweep::{Figures, Point, Standing, Sweep};
 pub use self::windows::Basis;
-use self::windows::Pass;
-use crate::trace::{Nanos, Source, StreamKind, Trace};
+use self::windows::{Cut, Pass, Waits, passes_of};
+use crate::trace::{Nanos, Selection, Source, StreamKind, Trace};
 
 #[derive(Debug, Clone)]
 pub struct Comparison {
@@ -36,7 +41,9 @@ pub struct Comparison {
     pub headline: String,
     pub basis: Basis,
     pub sides: [Side; 2],
+    /// Per sample, as are `overlap`, `blocked` and `rows`.
     pub wall: Row,
+    pub job: Job,
     /// The four parts of the overlap split.
     pub overlap: Vec<Row>,
     /// The host's blocked time by cause, the largest change first.
@@ -49,8 +56,10 @@ pub struct Comparison {
     pub notes: Vec<String>,
     /// Both sides hold the very same timings.
     pub is_identical: bool,
-    /// The least and the most that the ratio of mean wall times can be. A median is blind to rare slow steps.
-    mean_ratios: [f64; 2],
+    /// The samples are a part that the user chose.
+    is_selection: bool,
+    /// A trace is damaged in a way that could shorten it.
+    may_have_lost_time: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -66,7 +75,9 @@ pub struct Side {
     pub streams: usize,
     /// Work on the legacy stream holds up that of a blocking stream.
     has_barriers: bool,
-    /// Samples that were left out.
+    /// The name of the slowest process, where there are several and all runs agree.
+    pub slowest: Option<String>,
+    /// First steps that are no samples.
     pub warm_ups: usize,
     /// The wall time of the median run, from end to end.
     pub whole: Nanos,
@@ -81,7 +92,10 @@ impl Side {
             Some(info.and_then(|info| info.kind))
         });
         let kinds: Vec<Option<StreamKind>> = streams.collect();
+        let slowest = runs[0].slowest.filter(|_| runs.iter().all(|run| run.slowest == runs[0].slowest));
+        let slowest = slowest.map(|process| meta.process(process));
         Self {
+            slowest: slowest.map(|it| it.rank.map_or_else(|| it.name.clone(), |rank| format!("rank {rank}"))),
             title: meta.title.clone(),
             source: if traces.iter().any(is_simulated) { Source::Simulated } else { meta.source },
             devices: traces.iter().flat_map(|trace| trace.meta.device_names()).map(str::to_owned).collect(),
@@ -89,7 +103,7 @@ impl Side {
             walls: runs.iter().map(|run| run.walls.clone()).collect(),
             streams: kinds.len(),
             has_barriers: [StreamKind::Legacy, StreamKind::Blocking].iter().all(|&kind| kinds.contains(&Some(kind))),
-            warm_ups: runs.iter().map(|run| run.warm_ups.len()).sum(),
+            warm_ups: runs.iter().map(|run| run.warm_ups).sum(),
             whole: Nanos::median(traces.iter().map(Trace::wall)).unwrap_or_default(),
         }
     }
@@ -102,52 +116,110 @@ impl Side {
 impl Comparison {
     /// Each trace is one run, and neither side may be empty. The same traces always give the same result.
     pub fn of(traces: [&[Trace]; 2]) -> Self {
-        let passes = on_both_sides(|side| Pass::of_runs(traces[side]));
-        let basis = Basis::common_to(&passes.iter().flatten().flatten().collect::<Vec<_>>());
-        let runs = on_both_sides(|side| Samples::of_runs(&passes[side], &basis));
-        let is_identical = runs[0] == runs[1];
+        Self::new(traces, None)
+    }
 
+    /// Compares what `selection` kept of each trace. The job is still measured on the `whole` traces.
+    pub fn of_selection(kept: [&[Trace]; 2], whole: [&[Trace]; 2], selection: &Selection) -> Self {
+        Self::new(kept, Some((whole, selection)))
+    }
+
+    fn new(traces: [&[Trace]; 2], selected_from: Option<([&[Trace]; 2], &Selection)>) -> Self {
+        let is_window = selected_from.is_some_and(|(_, selection)| selection.from.or(selection.to).is_some());
+        let passes = each_pass(traces, |trace| Pass::with_waits(trace, is_window));
+        let borrowed = borrow_passes(&passes, |(pass, _): &(Pass, Waits)| pass);
+        let cut = Cut::common_to(&borrowed);
+        let runs = on_both_sides(|side| Samples::of_runs(&passes[side], &cut));
+        let (whole, (timed, job_basis)) = match selected_from {
+            Some((whole, selection)) => (whole, time_whole_traces(whole, selection)),
+            None => (traces, (Timed::of_sides(&borrowed, &cut), cut.basis.clone())),
+        };
+        let is_identical = runs[0] == runs[1] && timed[0] == timed[1];
         let is_exact = traces.map(|side| is_identical || side.iter().all(is_simulated));
-        let bootstrap = Bootstrap::new([0, 1].map(|side| (runs[side].len(), is_exact[side])));
+        let job = Job::new(&timed, job_basis, is_exact);
+
         let subjects: BTreeSet<&Subject> = runs.iter().flatten().flat_map(|run| run.columns.keys()).collect();
-        let rows = Vec::from_iter(subjects).into_par_iter().map(|subject| Row::new(subject, &runs, &bootstrap));
+        let rows = Vec::from_iter(subjects).into_par_iter().map(|subject| Row::new(subject, &runs, is_exact));
         let (overlap, mut rest): (Vec<_>, Vec<_>) = rows.partition(|row| matches!(row.subject, Subject::Overlap(_)));
         rest.sort_by_key(|row| Reverse((row.change.delta().0.abs(), row.change.times[1])));
         let (blocked, rows) = rest.into_iter().partition(|row| matches!(row.subject, Subject::Blocked(_)));
 
         let sides = [0, 1].map(|side| Side::new(traces[side], &runs[side]));
-        let walls = sides.each_ref().map(|side| &side.walls[..]);
         let mut comparison = Self {
             headline: String::new(),
-            wall: Row::plain(Subject::Wall, bootstrap.change_of_walls(walls)),
-            mean_ratios: statistics::mean_ratios(walls, is_exact),
-            mismatch: notes::mismatch(traces, &basis, is_identical),
+            wall: Row::plain(Subject::Wall, Change::of_walls(sides.each_ref().map(|side| &side.walls[..]), is_exact)),
+            mismatch: notes::mismatch(traces, whole, &cut.basis, is_identical),
             notes: Vec::new(),
-            basis,
+            basis: cut.basis,
+            is_selection: selected_from.is_some()
+                || matches!(&traces[0][0].meta.kept, Some(kept) if kept.range.is_some()),
+            may_have_lost_time: !is_identical && notes::may_have_lost_time(whole, &job),
+            job,
             sides,
             overlap,
             blocked,
             rows,
             is_identical,
         };
-        if comparison.means_object() {
-            comparison.wall.change.verdict = Verdict::Inconclusive;
-        }
         comparison.headline = headline::headline(&comparison);
-        comparison.notes = notes::notes(&comparison, traces);
+        comparison.notes = notes::notes(&comparison, traces, selected_from);
         comparison
     }
 
-    /// Whether the means rule out the verdict that the medians would give.
-    fn means_object(&self) -> bool {
-        let [least, most] = self.mean_ratios;
-        match self.wall.change.interval.map(Verdict::of) {
-            Some(Verdict::Slower) => most < 1.0,
-            Some(Verdict::Faster) => least > 1.0,
-            Some(Verdict::Same) => least > 1.0 + SAME_WITHIN || most < 1.0 - SAME_WITHIN,
-            _ => false,
+    /// The wall time per sample, and the same with the time between steps, where there is any to speak of.
+    pub fn wall_rows(&self) -> Vec<&Row> {
+        let period = self.job.period.iter().filter(|_| self.job.basis == self.basis && self.has_time_between_steps());
+        [&self.wall].into_iter().chain(period).collect()
+    }
+
+    /// The whole job and its stretches. Empty where a sample is all of a scenario's pass.
+    pub fn job_rows(&self) -> Vec<&Row> {
+        let is_shown = self.is_selection || self.basis != Basis::Pass;
+        [&self.job.whole].into_iter().chain(&self.job.stretches).filter(|_| is_shown).collect()
+    }
+
+    fn has_time_between_steps(&self) -> bool {
+        let [between, inside] = [Stretch::BetweenSteps, Stretch::InSteps].map(|stretch| self.job.times_in(stretch));
+        (0..2).any(|side| between[side].share_of(inside[side]) > 0.005)
+    }
+}
+
+/// Times the traces that a selection was made from. The ranges that it names are their steps.
+fn time_whole_traces(traces: [&[Trace]; 2], selection: &Selection) -> ([Vec<Timed>; 2], Basis) {
+    let has_scenario = traces.into_iter().flatten().any(|trace| trace.run.is_some());
+    let passes = each_pass(traces, |trace| match &selection.range {
+        _ if has_scenario => Pass::whole(trace),
+        Some(range) => Pass::marked_by(trace, range),
+        None => Pass::with_waits(trace, false).0,
+    });
+    let passes = borrow_passes(&passes, |pass| pass);
+    let cut = Cut::common_to(&passes);
+    (Timed::of_sides(&passes, &cut), cut.basis)
+}
+
+/// By side, run and pass.
+fn each_pass<'a, T: Send>(traces: [&'a [Trace]; 2], work: impl Fn(&'a Trace) -> T + Sync) -> [Vec<Vec<T>>; 2] {
+    on_both_sides(|side| {
+        traces[side].par_iter().map(|run| passes_of(run).into_par_iter().map(&work).collect()).collect()
+    })
+}
+
+fn borrow_passes<'a, 't, T>(
+    sides: &'a [Vec<Vec<T>>; 2],
+    pass_of: impl Fn(&'a T) -> &'a Pass<'t>,
+) -> [Vec<Vec<&'a Pass<'t>>>; 2] {
+    sides.each_ref().map(|runs| runs.iter().map(|run| run.iter().map(&pass_of).collect()).collect())
+}
+
+/// A file that is named twice is no more evidence.
+fn distinct<T: PartialEq>(runs: Vec<T>) -> Vec<T> {
+    let mut distinct = Vec::new();
+    for run in runs {
+        if !distinct.contains(&run) {
+            distinct.push(run);
         }
     }
+    distinct
 }
 
 fn on_both_sides<T: Send>(work: impl Fn(usize) -> T + Sync) -> [T; 2] {

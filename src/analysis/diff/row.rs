@@ -1,7 +1,7 @@
 //! One line of a comparison.
 
 use super::samples::Samples;
-use super::statistics::{Bootstrap, Change, HOST_RUN_NOISE, RUN_NOISE, Series, Verdict};
+use super::statistics::{Change, HOST_RUN_NOISE, RUN_NOISE, Series, Verdict};
 use crate::analysis::explain::Cause;
 use crate::analysis::overlap::Split;
 use crate::trace::{Kind, Nanos, printable, short_name};
@@ -34,9 +34,46 @@ impl Part {
     }
 }
 
+/// A part of a run's time. Together they make the run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Stretch {
+    StartUp,
+    /// What is no start-up before the first steady step, with the warm-up steps' own work.
+    Before,
+    InSteps,
+    BetweenSteps,
+    After,
+    ShutDown,
+}
+
+impl Stretch {
+    pub(super) const ALL: [Self; 6] =
+        [Self::StartUp, Self::Before, Self::InSteps, Self::BetweenSteps, Self::After, Self::ShutDown];
+
+    pub fn is_judged(self) -> bool {
+        !matches!(self, Self::StartUp | Self::ShutDown)
+    }
+
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::StartUp => ("start_up", "Start-up"),
+            Self::Before => ("before", "Warm-up and earlier work"),
+            Self::InSteps => ("in_steps", "In the steps"),
+            Self::BetweenSteps => ("between_steps", "Between the steps"),
+            Self::After => ("after", "After the last step"),
+            Self::ShutDown => ("shut_down", "Shut-down"),
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Subject {
     Wall,
+    /// A step and the time until the next one.
+    Period,
+    /// A whole run, without its start-up and shut-down.
+    Job,
+    Stretch(Stretch),
     Overlap(Part),
     Blocked(Cause),
     /// Every span of one kind and name.
@@ -48,6 +85,9 @@ impl Subject {
     pub fn key(&self) -> &str {
         match self {
             Self::Wall => "wall",
+            Self::Period => "period",
+            Self::Job => "job",
+            Self::Stretch(stretch) => stretch.names().0,
             Self::Overlap(part) => part.names().0,
             Self::Blocked(cause) => cause.key(),
             Self::Spans(_, name) => name,
@@ -58,6 +98,9 @@ impl Subject {
     pub fn title(&self) -> String {
         match self {
             Self::Wall => "Wall time".to_owned(),
+            Self::Period => "With the time until the next".to_owned(),
+            Self::Job => "The whole job".to_owned(),
+            Self::Stretch(stretch) => stretch.names().1.to_owned(),
             Self::Overlap(part) => part.names().1.to_owned(),
             Self::Blocked(cause) => cause.to_string(),
             Self::Spans(Kind::Kernel, name) => printable(&short_name(name)).into_owned(),
@@ -71,7 +114,8 @@ impl Subject {
 
     pub fn kind_name(&self) -> &'static str {
         match self {
-            Self::Wall => "wall",
+            Self::Wall | Self::Period => "wall",
+            Self::Job | Self::Stretch(_) => "job",
             Self::Overlap(_) => "overlap",
             Self::Blocked(_) => "blocked",
             Self::Spans(Kind::Call, _) => "call",
@@ -100,7 +144,7 @@ impl Row {
         Self { subject, change, counts: None, blocks: [false; 2], is_bound: [false; 2] }
     }
 
-    pub(super) fn new(subject: &Subject, sides: &[Vec<Samples>; 2], bootstrap: &Bootstrap) -> Self {
+    pub(super) fn new(subject: &Subject, sides: &[Vec<Samples>; 2], is_exact: [bool; 2]) -> Self {
         let columns = |side: usize| sides[side].iter().filter_map(|run| run.columns.get(subject));
         let blocks = [0, 1].map(|side| columns(side).any(|column| column.blocks));
         let is_bound = [0, 1].map(|side| columns(side).any(|column| column.is_bound));
@@ -111,7 +155,7 @@ impl Row {
             runs.iter().map(series).collect::<Vec<_>>()
         });
         let is_host_paced = subject.kind() == Some(Kind::Call) && blocks == [false; 2];
-        let mut change = bootstrap.change(&series, if is_host_paced { HOST_RUN_NOISE } else { RUN_NOISE });
+        let mut change = Change::of(&series, is_exact, if is_host_paced { HOST_RUN_NOISE } else { RUN_NOISE });
         if is_bound.contains(&true) && change.interval.is_some() && change.delta() != Nanos::ZERO {
             (change.interval, change.verdict) = (None, Verdict::Inconclusive);
         }
@@ -136,6 +180,9 @@ impl Row {
         match (&self.subject, self.change.verdict) {
             (Subject::Overlap(_) | Subject::Blocked(_), Verdict::Slower) => "more",
             (Subject::Overlap(_) | Subject::Blocked(_), Verdict::Faster) => "less",
+            // A stretch is timed once in a run, so only their sum has a verdict.
+            (Subject::Stretch(stretch), _) if stretch.is_judged() => "judged",
+            (Subject::Stretch(_), _) => "not judged",
             (_, verdict) => verdict.key(),
         }
     }

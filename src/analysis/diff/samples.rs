@@ -4,9 +4,10 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use rayon::prelude::*;
 
+use super::distinct;
 use super::row::{Part, Subject};
-use super::windows::{Basis, Pass, Steps, Window};
-use crate::analysis::blocking::Blocking;
+use super::statistics::mean_time;
+use super::windows::{Basis, Cut, Pass, Waits, Window};
 use crate::analysis::overlap::{self, Split};
 use crate::trace::{Certainty, Interval, Kind, Layer, Nanos, Place, ProcessId, Trace, Track, without_serial};
 
@@ -21,67 +22,58 @@ pub(super) struct Column {
     pub is_bound: bool,
 }
 
-/// The samples of one run. Where several processes take a step together, its sample is their mean.
+/// The samples of one run. Where several processes take steps together, the wall times are those of the slowest, and
+/// the columns are their mean.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Samples {
-    /// There may be more than `count`: an export to JSON keeps each pass's wall time and one pass's spans.
+    /// There may be more than `count`: of a process with more steps, or of passes whose spans weren't exported.
     pub walls: Vec<Nanos>,
     pub count: usize,
-    /// The wall times that were left out.
-    pub warm_ups: Vec<Nanos>,
+    pub warm_ups: usize,
+    /// Among several processes.
+    pub slowest: Option<ProcessId>,
     pub columns: IndexMap<Subject, Column, RandomState>,
 }
 
 impl Samples {
-    pub(super) fn of_runs(runs: &[Vec<Pass>], basis: &Basis) -> Vec<Self> {
-        let mut distinct: Vec<Self> = Vec::new();
-        // A file that is named twice is no more evidence.
-        for run in runs.par_iter().map(|passes| Self::of(passes, basis)).collect::<Vec<_>>() {
-            if !distinct.contains(&run) {
-                distinct.push(run);
-            }
-        }
-        distinct
+    pub(super) fn of_runs(runs: &[Vec<(Pass, Waits)>], cut: &Cut) -> Vec<Self> {
+        distinct(runs.par_iter().map(|passes| Self::of(passes, cut)).collect())
     }
 
-    fn of(passes: &[Pass], basis: &Basis) -> Self {
+    fn of(passes: &[(Pass, Waits)], cut: &Cut) -> Self {
         let mut samples = Self::default();
-        // A scenario has had a whole pass to warm up.
-        let run = passes.iter().find_map(|pass| pass.trace.run.as_ref());
-        passes.iter().for_each(|pass| samples.add(pass, basis, run.is_some()));
-        if let (Some(run), [pass], Basis::Pass) = (run, passes, basis)
-            && pass.trace.meta.kept.is_none()
-            && !run.pass_walls.is_empty()
-        {
-            samples.walls.clone_from(&run.pass_walls);
+        for (pass, waits) in passes {
+            match cut.basis {
+                Basis::Pass | Basis::Whole => samples.add_whole(pass.trace, waits),
+                _ => samples.add_steps(pass, waits, cut),
+            }
+        }
+        if cut.basis.is_whole() {
+            samples.walls = Pass::walls(&passes.iter().map(|(pass, _)| pass).collect::<Vec<_>>());
         }
         samples.columns.retain(|_, column| !column.times.is_empty());
         samples
     }
 
-    fn add(&mut self, pass: &Pass, basis: &Basis, is_warm: bool) {
-        let (trace, steps) = (pass.trace, pass.steps(basis));
-        let splits = splits(trace, &pass.blocking, steps);
-        let wall = |sample: usize| match steps {
-            [] => trace.wall(),
-            _ => steps.iter().map(|steps| steps.windows[sample].time.duration()).sum::<Nanos>() / steps.len() as i64,
-        };
-        let walls: Vec<Nanos> = (0..splits.len()).map(wall).collect();
-        let warm_ups = if is_warm { 0 } else { warm_ups(&walls) };
-        self.walls.extend(&walls[warm_ups..]);
-        self.count += walls.len() - warm_ups;
-        self.warm_ups.extend(&walls[..warm_ups]);
+    fn add_whole(&mut self, trace: &Trace, waits: &Waits) {
+        let mut tally = Tally::new(trace, waits, self);
+        tally.add_window(None, Window { time: ALL_TIME, host: ALL_TIME });
+        tally.end_sample(self, &overlap::whole(trace, &waits.blocking), 1);
+    }
 
-        let mut tally = Tally::new(pass, self);
-        for (sample, split) in splits.iter().enumerate().skip(warm_ups) {
-            if steps.is_empty() {
-                tally.add_window(None, Window { time: ALL_TIME, host: ALL_TIME });
-            }
-            steps.iter().for_each(|steps| tally.add_window(Some(steps.process), steps.windows[sample]));
-            for (part, time) in Part::of(split) {
-                tally.add(tally.parts[part as usize], time);
-            }
-            tally.end_sample(self, steps.len().max(1));
+    fn add_steps(&mut self, pass: &Pass, waits: &Waits, cut: &Cut) {
+        let processes = pass.steps(&cut.basis);
+        let walls = |windows| cut.steady(windows).iter().map(|window| window.time.duration());
+        let Some(slowest) = processes.iter().max_by_key(|steps| mean_time(walls(&steps.windows))) else { return };
+        self.walls.extend(walls(&slowest.windows));
+        self.warm_ups += slowest.windows.len() - walls(&slowest.windows).len();
+        self.slowest = (processes.len() > 1).then_some(slowest.process);
+
+        let steady: Vec<_> = processes.iter().map(|steps| (steps.process, cut.steady(&steps.windows))).collect();
+        let mut tally = Tally::new(pass.trace, waits, self);
+        for (sample, split) in splits(pass.trace, waits, &steady).iter().enumerate() {
+            steady.iter().for_each(|&(process, windows)| tally.add_window(Some(process), windows[sample]));
+            tally.end_sample(self, split, steady.len());
         }
     }
 
@@ -93,26 +85,18 @@ impl Samples {
     }
 }
 
-/// How many samples at the start are half as long again as the usual one.
-fn warm_ups(walls: &[Nanos]) -> usize {
-    let mut sorted = walls.to_vec();
-    sorted.sort_unstable();
-    let usual = sorted[(sorted.len() - 1) / 2];
-    walls.iter().take_while(|&&wall| wall > usual + usual / 2).count()
-}
-
-/// Each sample's split, summed over its processes.
-fn splits(trace: &Trace, blocking: &Blocking, steps: &[Steps]) -> Vec<Split> {
-    let of_process = |Steps { process, windows }: &Steps| {
+/// The split of each step that all the processes have, summed over them.
+fn splits(trace: &Trace, Waits { blocking, .. }: &Waits, steps: &[(ProcessId, &[Window])]) -> Vec<Split> {
+    let of_process = |&(process, windows): &(ProcessId, &[Window])| {
         let edges: Vec<Nanos> = windows.iter().flat_map(|window| [window.time.start, window.time.end]).collect();
         let columns = match trace.meta.processes.len() {
             1 => overlap::columns(trace, blocking, &edges),
-            _ => overlap::Index::new(trace, blocking, Some(*process)).columns(trace, blocking, &edges),
+            _ => overlap::Index::new(trace, blocking, Some(process)).columns(trace, blocking, &edges),
         };
         columns.into_iter().step_by(2).collect::<Vec<_>>()
     };
     let sums = steps.par_iter().map(of_process).reduce_with(|a, b| a.into_iter().zip(b).map(|(a, b)| a + b).collect());
-    sums.unwrap_or_else(|| vec![overlap::whole(trace, blocking)])
+    sums.unwrap_or_default()
 }
 
 /// The running totals of one sample of one pass. Columns are known by their index in `Samples::columns`.
@@ -130,8 +114,7 @@ struct Tally<'a> {
 }
 
 impl<'a> Tally<'a> {
-    fn new(pass: &Pass<'a>, samples: &mut Samples) -> Self {
-        let trace = pass.trace;
+    fn new(trace: &'a Trace, waits: &Waits, samples: &mut Samples) -> Self {
         let labels = trace.labels.iter().map(|(_, label)| {
             let name = match (label.kind, trace.labels.name(label.name)) {
                 (Kind::Operator | Kind::PythonFrame | Kind::Sync | Kind::Overhead | Kind::Unrecorded, _) => None,
@@ -143,7 +126,7 @@ impl<'a> Tally<'a> {
         });
         let labels: Vec<_> = labels.collect();
         let mut blocked = Vec::new();
-        for &(at, cause, time) in &pass.causes {
+        for &(at, cause, time) in &waits.causes {
             let call = trace.span(at);
             if let Some((column, _)) = labels[call.label.index()] {
                 samples.columns[column].blocks = true;
@@ -196,7 +179,9 @@ impl<'a> Tally<'a> {
         }
     }
 
-    fn end_sample(&mut self, samples: &mut Samples, processes: usize) {
+    fn end_sample(&mut self, samples: &mut Samples, split: &Split, processes: usize) {
+        Part::of(split).into_iter().for_each(|(part, time)| self.add(self.parts[part as usize], time));
+        samples.count += 1;
         for index in self.touched.drain(..) {
             let (time, spans, is_bound) = std::mem::take(&mut self.totals[index]);
             let column = &mut samples.columns[index];

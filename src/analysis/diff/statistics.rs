@@ -1,10 +1,8 @@
-//! The ratio of two medians, with a seeded bootstrap interval.
+//! The ratio of two means, with a 95% interval. docs/comparing.md gives the method in words.
 //!
-//! A resample draws runs, and then a median within each. The median of a resampled run is one of its own sorted
-//! values, at a rank whose distribution is known. So the rank is drawn and the run is not, and a resample costs the
-//! same however long the run. Samples of one run can't show the noise between runs; that is added to each resample.
+//! A job's time is the sum of its steps, so only the mean speaks for it: a median is blind to rare slow steps. Every
+//! error here is a share of its side's mean, so the interval is the ratio times `exp(±margin)`.
 
-use std::f64::consts::TAU;
 use std::fmt;
 
 use crate::trace::Nanos;
@@ -17,10 +15,15 @@ pub const SAME_WITHIN: f64 = 0.02;
 pub(super) const RUN_NOISE: f64 = 0.005;
 /// The same for calls that don't block, which go at the pace of the host's cores and caches.
 pub(super) const HOST_RUN_NOISE: f64 = 0.03;
-const RESAMPLES: usize = 2000;
-/// The share of resamples beyond each end of a 95% interval.
-const TAIL: f64 = 0.025;
-const SEED: u64 = 0x00c0_da5e_ed00;
+/// A program whose samples are unsteady is taken to differ between runs by this share of their spread.
+const RUN_NOISE_PER_SPREAD: f64 = 1.0 / 6.0;
+/// A sample this many standard deviations above the median is a stray.
+const STRAY_DEVIATIONS: f64 = 4.0;
+/// At this correlation, four neighbouring samples count as one.
+const MOST_CORRELATION: f64 = 0.6;
+/// Student's t with fewer is so large that two runs a side would decide less than one does.
+const FEWEST_DEGREES_BETWEEN_RUNS: usize = 4;
+const NORMAL_95: f64 = 1.96;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
@@ -67,10 +70,8 @@ impl fmt::Display for Verdict {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Change {
-    /// For A and B, the median of the runs' medians.
+    /// For A and B, the mean of the runs' means.
     pub times: [Nanos; 2],
-    /// `times` are means, because most samples of a side have no such time.
-    pub is_mean: bool,
     /// B over A, unless either is zero.
     pub ratio: Option<f64>,
     /// The ratio's 95% interval, where there are samples enough.
@@ -82,184 +83,162 @@ impl Change {
     pub fn delta(&self) -> Nanos {
         self.times[1] - self.times[0]
     }
-}
 
-/// One run's samples of one quantity.
-pub(super) struct Series {
-    /// All but the zeros, which come before them. A rare kernel then costs little in a long run.
-    sorted: Vec<f64>,
-    count: usize,
-    total: f64,
-    /// The standard deviation of a resampled median's rank, as a share of the count.
-    rank_spread: f64,
-}
-
-impl Series {
-    /// `times` are in the order that they were taken. The rest of the `count` samples are zero.
-    pub(super) fn new(times: &[Nanos], count: usize) -> Self {
-        let mut sorted: Vec<f64> = times.iter().map(|time| time.as_f64()).collect();
-        sorted.sort_by(f64::total_cmp);
-        let total = sorted.iter().sum();
-        let independent = count as f64 * independent_share(times, median_of_sorted(&sorted));
-        pull_in_strays(&mut sorted);
-        Self { sorted, count, total, rank_spread: 0.5 / (independent + 2.0).sqrt() }
+    /// Each side is its runs, and each run its samples. An exact side has no noise.
+    pub(super) fn of_walls(sides: [&[Vec<Nanos>]; 2], is_exact: [bool; 2]) -> Self {
+        let series = sides.map(|runs| runs.iter().map(|run| Series::new(run, run.len())).collect());
+        Self::of(&series, is_exact, RUN_NOISE)
     }
 
-    fn at(&self, rank: usize) -> f64 {
-        (rank + self.sorted.len()).checked_sub(self.count).map_or(0.0, |index| self.sorted[index])
-    }
-
-    fn quantile(&self, share: f64) -> f64 {
-        self.at(((share * self.count as f64) as usize).min(self.count - 1))
-    }
-
-    fn median(&self) -> f64 {
-        self.at((self.count - 1) / 2).midpoint(self.at(self.count / 2))
-    }
-
-    /// A standard deviation from the quartiles, as a share of the median.
-    fn spread(&self) -> f64 {
-        (self.quantile(0.75) - self.quantile(0.25)) / 1.349 / self.median().max(1.0)
-    }
-}
-
-/// Neighbouring samples that drift together, as with heat or a busy host, say less than their number suggests.
-fn independent_share(times: &[Nanos], median: f64) -> f64 {
-    if times.len() < 10 {
-        return 1.0;
-    }
-    let side = |time: Nanos| time.as_f64().total_cmp(&median) as i32;
-    let agreement: i32 = times.windows(2).map(|pair| side(pair[0]) * side(pair[1])).sum();
-    let correlation = f64::from(agreement.max(0)) / times.len() as f64;
-    (1.0 - correlation) / (1.0 + correlation)
-}
-
-/// Among five samples, the extreme one is the median of 6% of resamples. One interrupted pass in a stored baseline
-/// would then leave every later comparison undecided.
-fn pull_in_strays(sorted: &mut [f64]) {
-    if let [first, second, _, .., next_to_last, last] = sorted {
-        let reach = 3.0 * (*next_to_last - *second);
-        (*first, *last) = (first.max(*second - reach), last.min(*next_to_last + reach));
-    }
-}
-
-fn median_of_sorted(values: &[f64]) -> f64 {
-    if values.is_empty() { 0.0 } else { values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]) }
-}
-
-fn median(values: &mut [f64]) -> f64 {
-    values.sort_unstable_by(f64::total_cmp);
-    median_of_sorted(values)
-}
-
-fn mean_and_deviation(values: &[f64]) -> (f64, f64) {
-    let mean = values.iter().sum::<f64>() / values.len() as f64;
-    let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
-    (mean, (squares / (values.len().max(2) - 1) as f64).sqrt())
-}
-
-/// The random numbers of one side, drawn once for all rows.
-struct Draws {
-    /// Resample after resample: for each run, the one that takes its place, and a standard normal for its rank.
-    picks: Vec<(usize, f64)>,
-    /// For each resample, a standard normal for the noise between runs.
-    shifts: Vec<f64>,
-}
-
-impl Draws {
-    fn new(runs: usize, random: &mut fastrand::Rng) -> Self {
-        Self {
-            picks: (0..RESAMPLES * runs).map(|_| (random.usize(..runs), normal(random))).collect(),
-            shifts: (0..RESAMPLES).map(|_| normal(random)).collect(),
-        }
-    }
-
-    fn medians(&self, runs: &[Series], run_noise: f64) -> Vec<f64> {
-        let (mut medians, noise) = (Vec::new(), run_noise / (runs.len() as f64).sqrt());
-        let resamples = self.picks.chunks(runs.len()).zip(&self.shifts).map(|(picks, shift)| {
-            medians.clear();
-            medians.extend(picks.iter().map(|&(run, draw)| runs[run].quantile(0.5 + draw * runs[run].rank_spread)));
-            median(&mut medians).max(1.0) * (shift * noise).exp()
-        });
-        resamples.collect()
-    }
-}
-
-fn normal(random: &mut fastrand::Rng) -> f64 {
-    (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (TAU * random.f64()).cos()
-}
-
-/// `None` for an exact side, which has no noise to draw.
-pub(super) struct Bootstrap([Option<Draws>; 2]);
-
-impl Bootstrap {
-    /// For each side, its number of runs and whether it is exact.
-    pub(super) fn new(sides: [(usize, bool); 2]) -> Self {
-        let mut random = fastrand::Rng::with_seed(SEED);
-        Self(sides.map(|(runs, is_exact)| (!is_exact).then(|| Draws::new(runs, &mut random))))
-    }
-
-    pub(super) fn change_of_walls(&self, sides: [&[Vec<Nanos>]; 2]) -> Change {
-        self.change(&sides.map(|runs| runs.iter().map(|run| Series::new(run, run.len())).collect()), RUN_NOISE)
-    }
-
-    pub(super) fn change(&self, sides: &[Vec<Series>; 2], least_run_noise: f64) -> Change {
-        let counts = sides.each_ref().map(|runs| runs.iter().map(|run| run.count).sum::<usize>());
-        let means = [0, 1].map(|side| sides[side].iter().map(|run| run.total).sum::<f64>() / counts[side] as f64);
-        let medians = sides.each_ref().map(|runs| median(&mut runs.iter().map(Series::median).collect::<Vec<_>>()));
-        let is_mean = (0..2).any(|side| medians[side] == 0.0 && means[side] > 0.0);
-        let [a, b] = if is_mean { means } else { medians };
+    pub(super) fn of(sides: &[Vec<Series>; 2], is_exact: [bool; 2], least_run_noise: f64) -> Self {
+        let [a, b] = sides.each_ref().map(|runs| mean_of_runs(runs));
         let ratio = (a > 0.0 && b > 0.0).then(|| b / a);
-
-        let is_exact = self.0.iter().all(Option::is_none);
-        let has_enough = (0..2).all(|side| self.0[side].is_none() || counts[side] >= FEWEST_SAMPLES);
+        let has_enough = |side: usize| {
+            is_exact[side] || sides[side].iter().map(|run| run.times.len()).sum::<usize>() >= FEWEST_SAMPLES
+        };
         let interval = match ratio {
-            Some(ratio) if is_exact => Some([ratio; 2]),
-            Some(_) if has_enough && !is_mean => Some(self.interval(sides, medians, least_run_noise)),
+            Some(ratio) if is_exact == [true; 2] => Some([ratio; 2]),
+            Some(ratio) if (0..2).all(has_enough) => Some(interval(ratio, sides, is_exact, least_run_noise)),
             _ => None,
         };
         let verdict = match interval {
             Some(interval) => Verdict::of(interval),
             None if a == 0.0 && b == 0.0 => Verdict::Same,
-            None if is_exact && a < b => Verdict::Slower,
-            None if is_exact => Verdict::Faster,
-            None => Verdict::Inconclusive,
+            None if is_exact != [true; 2] => Verdict::Inconclusive,
+            None if a < b => Verdict::Slower,
+            None => Verdict::Faster,
         };
-        Change { times: [a, b].map(Nanos::rounded), is_mean, ratio, interval, verdict }
-    }
-
-    fn interval(&self, sides: &[Vec<Series>; 2], medians: [f64; 2], least_run_noise: f64) -> [f64; 2] {
-        let seen = sides.each_ref().map(|runs| seen_run_noise(runs));
-        let [a, b] = [0, 1].map(|side| {
-            // A lone run is likely as noisy as the other side's runs. Failing that, unsteady samples are the only hint.
-            let noise = seen[side].or(seen[1 - side]).unwrap_or_else(|| sides[side][0].spread() / 2.0);
-            match &self.0[side] {
-                Some(draws) => draws.medians(&sides[side], noise.max(least_run_noise)),
-                None => vec![medians[side]; RESAMPLES],
-            }
-        });
-        let mut ratios: Vec<f64> = a.into_iter().zip(b).map(|(a, b)| b / a).collect();
-        let beyond = (TAIL * RESAMPLES as f64) as usize;
-        [beyond, RESAMPLES - 1 - beyond].map(|rank| *ratios.select_nth_unstable_by(rank, f64::total_cmp).1)
+        Self { times: [a, b].map(Nanos::rounded), ratio, interval, verdict }
     }
 }
 
-/// The standard deviation of the runs' medians, as a share.
-fn seen_run_noise(runs: &[Series]) -> Option<f64> {
-    let mut logarithms: Vec<f64> = runs.iter().map(|run| run.median().max(1.0).ln()).collect();
-    logarithms.sort_by(f64::total_cmp);
-    pull_in_strays(&mut logarithms);
-    (runs.len() > 1).then(|| mean_and_deviation(&logarithms).1)
+/// One run's samples of one quantity.
+pub(super) struct Series {
+    /// In the order that they were taken. The rest of the `count` samples are zero, so a rare kernel costs little.
+    times: Vec<f64>,
+    count: usize,
 }
 
-/// B's mean over A's, with each a standard error off either way: just enough for one stray sample to count for nothing.
-pub(super) fn mean_ratios(sides: [&[Vec<Nanos>]; 2], is_exact: [bool; 2]) -> [f64; 2] {
-    let [(a, a_error), (b, b_error)] = [0, 1].map(|side| {
-        let walls: Vec<f64> = sides[side].iter().flatten().map(|wall| wall.as_f64()).collect();
-        let (mean, deviation) = mean_and_deviation(&walls);
-        (mean, if is_exact[side] { 0.0 } else { deviation / (walls.len() as f64).sqrt() })
-    });
-    [(b - b_error) / (a + a_error).max(1.0), (b + b_error) / (a - a_error).max(1.0)]
+impl Series {
+    pub(super) fn new(times: &[Nanos], count: usize) -> Self {
+        Self { times: times.iter().map(|time| time.as_f64()).collect(), count }
+    }
+
+    fn mean(&self) -> f64 {
+        self.times.iter().sum::<f64>() / self.count.max(1) as f64
+    }
+
+    /// The squared standard error of the mean.
+    fn squared_error(&self) -> f64 {
+        let (mean, zeros) = (self.mean(), (self.count - self.times.len()) as f64);
+        let squares = self.times.iter().map(|time| (time - mean).powi(2)).sum::<f64>() + zeros * mean.powi(2);
+        squares / (self.count.max(2) - 1) as f64 / (self.count.max(1) as f64 * independent_share(&self.times))
+    }
+
+    /// The median, and a standard deviation that strays don't move: a normal one is 1.48 median deviations.
+    fn usual(&self) -> (f64, f64) {
+        let middle = median(self.times.clone());
+        (middle, 1.48 * median(self.times.iter().map(|time| (time - middle).abs()).collect()))
+    }
+
+    fn with_strays_capped(&self) -> Self {
+        let (middle, deviation) = self.usual();
+        let cap = middle + STRAY_DEVIATIONS * deviation;
+        Self { times: self.times.iter().map(|time| time.min(cap)).collect(), count: self.count }
+    }
+}
+
+/// One interrupted sample widens the plain interval so much that a stored baseline would leave every comparison
+/// undecided. So a second is taken with strays capped, which reaches from the ratio with them to the ratio without:
+/// a stray always counts against a conclusion, and never for it. Each end is the nearer of the two.
+fn interval(ratio: f64, sides: &[Vec<Series>; 2], is_exact: [bool; 2], least_run_noise: f64) -> [f64; 2] {
+    let capped = sides.each_ref().map(|runs| runs.iter().map(Series::with_strays_capped).collect::<Vec<_>>());
+    let capped_ratio = mean_of_runs(&capped[1]).max(1.0) / mean_of_runs(&capped[0]).max(1.0);
+    let [plain, narrow] = [sides, &capped].map(|sides| margin(sides, is_exact, least_run_noise).exp());
+    [(ratio / plain).max(ratio.min(capped_ratio) / narrow), (ratio * plain).min(ratio.max(capped_ratio) * narrow)]
+}
+
+/// Half the interval's width: what the samples and the least noise between runs give, or what the runs show, if more.
+fn margin(sides: &[Vec<Series>; 2], is_exact: [bool; 2], least_run_noise: f64) -> f64 {
+    let noisy: Vec<&[Series]> = (0..2).filter(|&side| !is_exact[side]).map(|side| &sides[side][..]).collect();
+    let assumed_variance = |runs: &&[Series]| {
+        let spread = mean(runs.iter().map(|run| run.usual().1)) / mean_of_runs(runs).max(1.0);
+        least_run_noise.max(spread * RUN_NOISE_PER_SPREAD).powi(2) / runs.len() as f64
+    };
+    let assumed = NORMAL_95 * noisy.iter().map(assumed_variance).sum::<f64>().sqrt();
+    let of_samples = paired_margin(&noisy).unwrap_or(f64::INFINITY).min(unpaired_margin(&noisy));
+    of_samples.hypot(assumed).max(margin_between_runs(&noisy))
+}
+
+fn unpaired_margin(sides: &[&[Series]]) -> f64 {
+    let squared_error = |runs: &&[Series]| {
+        mean(runs.iter().map(Series::squared_error)) / runs.len() as f64 / mean_of_runs(runs).max(1.0).powi(2)
+    };
+    let degrees = sides.iter().copied().flatten().map(|run| run.count.saturating_sub(1)).sum();
+    student_95(degrees) * sides.iter().map(squared_error).sum::<f64>().sqrt()
+}
+
+/// Compares each step with the same step of the other side, so that what both do, such as logging in every tenth
+/// step, is no noise. `None` unless all runs have as many samples.
+fn paired_margin(sides: &[&[Series]]) -> Option<f64> {
+    let &[a, b] = sides else { return None };
+    let count = a[0].count;
+    if count < FEWEST_SAMPLES || a.iter().chain(b).any(|run| run.count != count || run.times.len() != count) {
+        return None;
+    }
+    let [a_mean, b_mean] = [a, b].map(|runs| mean_of_runs(runs).max(1.0));
+    let step = |runs: &[Series], at: usize| mean(runs.iter().map(|run| run.times[at]));
+    let times = (0..count).map(|at| step(b, at) / b_mean - step(a, at) / a_mean).collect();
+    Some(student_95(count - 1) * Series { times, count }.squared_error().sqrt())
+}
+
+/// Zero with one run a side. A lone run is taken to be as noisy as the other side's runs.
+fn margin_between_runs(sides: &[&[Series]]) -> f64 {
+    let variance = |runs: &[Series]| {
+        let squares = runs.iter().map(|run| (run.mean() / mean_of_runs(runs).max(1.0) - 1.0).powi(2)).sum::<f64>();
+        (runs.len() > 1).then(|| squares / (runs.len() - 1) as f64)
+    };
+    let Some(seen) = sides.iter().find_map(|runs| variance(runs)) else { return 0.0 };
+    let squared_error: f64 = sides.iter().map(|runs| variance(runs).unwrap_or(seen) / runs.len() as f64).sum();
+    let degrees: usize = sides.iter().map(|runs| runs.len() - 1).sum();
+    student_95(degrees.max(FEWEST_DEGREES_BETWEEN_RUNS)) * squared_error.sqrt()
+}
+
+/// Neighbouring samples that drift together, as with heat or a busy host, say less than their number suggests.
+fn independent_share(times: &[f64]) -> f64 {
+    if times.len() < 10 {
+        return 1.0;
+    }
+    let middle = median(times.to_vec());
+    let side = |time: f64| time.total_cmp(&middle) as i32;
+    let agreement: i32 = times.windows(2).map(|pair| side(pair[0]) * side(pair[1])).sum();
+    let correlation = (f64::from(agreement) / times.len() as f64).clamp(0.0, MOST_CORRELATION);
+    (1.0 - correlation) / (1.0 + correlation)
+}
+
+/// The 97.5th percentile of Student's t, by its series in 1 / degrees (Abramowitz and Stegun, 26.7.5).
+fn student_95(degrees: usize) -> f64 {
+    let inverse = 1.0 / degrees.max(1) as f64;
+    NORMAL_95 + inverse * (2.372 + inverse * (2.823 + inverse * (2.556 + inverse * 1.589)))
+}
+
+fn mean_of_runs(runs: &[Series]) -> f64 {
+    mean(runs.iter().map(Series::mean))
+}
+
+fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
+    let count = values.len().max(1);
+    values.sum::<f64>() / count as f64
+}
+
+pub(super) fn mean_time(times: impl ExactSizeIterator<Item = Nanos>) -> Nanos {
+    Nanos::rounded(mean(times.map(Nanos::as_f64)))
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    let count = values.len();
+    let mut at = |rank| *values.select_nth_unstable_by(rank, f64::total_cmp).1;
+    if count == 0 { 0.0 } else { at((count - 1) / 2).midpoint(at(count / 2)) }
 }
 
 #[cfg(test)]
@@ -267,49 +246,69 @@ mod tests {
     use super::*;
 
     fn noisy(random: &mut fastrand::Rng, count: usize, noise: f64) -> Vec<Nanos> {
-        (0..count).map(|_| Nanos::rounded(1e6 * (noise * normal(random)).exp())).collect()
+        let mut normal = || (0..12).map(|_| random.f64()).sum::<f64>() - 6.0;
+        (0..count).map(|_| Nanos::rounded(1e6 * (1.0 + noise * normal()))).collect()
     }
 
-    fn change(a: Vec<Nanos>, b: Vec<Nanos>) -> Change {
-        Bootstrap::new([(1, false); 2]).change_of_walls([&[a], &[b]])
+    fn interval_of(a: &[Nanos], b: &[Nanos]) -> [f64; 2] {
+        Change::of_walls([&[a.to_vec()], &[b.to_vec()]], [false; 2]).interval.unwrap()
     }
 
     #[test]
-    fn drawing_ranks_agrees_with_resampling_the_run() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for count in [9, 31, 101] {
-            let mut series = Series::new(&noisy(&mut random, count, 0.1), count);
-            series.rank_spread = 0.5 / (count as f64 + 2.0).sqrt();
-            let resample = |_| median(&mut Vec::from_iter((0..count).map(|_| series.at(random.usize(..count)))));
-            let slow: Vec<f64> = (0..RESAMPLES).map(resample).collect();
-            let fast = Draws::new(1, &mut random).medians(&[series], 0.0);
-            let [(slow_mean, slow_spread), (fast_mean, fast_spread)] = [slow, fast].map(|all| mean_and_deviation(&all));
-            assert!((fast_mean - slow_mean).abs() < 0.15 * slow_spread, "{count} samples");
-            assert!((fast_spread / slow_spread - 1.0).abs() < 0.15, "{count} samples");
+    fn students_t_agrees_with_its_table() {
+        for (degrees, known) in [(3, 3.182), (4, 2.776), (10, 2.228), (30, 2.042), (1000, 1.962)] {
+            assert!((student_95(degrees) - known).abs() < 0.005, "{degrees}");
         }
     }
 
     #[test]
-    fn one_interrupted_pass_changes_nothing() {
+    fn the_interval_holds_the_true_ratio_95_times_in_100() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for counts in [[5, 5], [20, 20], [12, 50]] {
+            let holds = (0..400).filter(|_| {
+                let [a, b] = counts.map(|count| noisy(&mut random, count, 0.05));
+                let [low, high] = interval_of(&a, &b);
+                (low..=high).contains(&1.0)
+            });
+            assert!(holds.count() >= 372, "{counts:?}");
+        }
+    }
+
+    #[test]
+    fn a_stray_counts_against_a_conclusion_and_never_for_it() {
         let mut random = fastrand::Rng::with_seed(2);
-        let mut baseline = noisy(&mut random, 5, 0.001);
-        baseline[3] = baseline[3] * 3;
-        assert_eq!(change(baseline, noisy(&mut random, 5, 0.001)).verdict, Verdict::Same);
+        let (mut interrupted, steady) = (noisy(&mut random, 5, 0.001), noisy(&mut random, 5, 0.001));
+        interrupted[3] = interrupted[3] * 3;
+        let [low, high] = interval_of(&interrupted, &steady);
+        assert!(low < 1.0 / 1.4 && (1.0..1.02).contains(&high), "{low} to {high}");
+        let [low, high] = interval_of(&steady, &interrupted);
+        assert!((0.98..1.0).contains(&low) && high > 1.4, "{low} to {high}");
+    }
+
+    #[test]
+    fn what_both_sides_do_in_the_same_step_is_no_noise() {
+        let mut random = fastrand::Rng::with_seed(4);
+        let [a, b] = [(); 2].map(|()| {
+            let steps = noisy(&mut random, 40, 0.01).into_iter().zip([1, 1, 1, 9].into_iter().cycle());
+            steps.map(|(time, factor)| time * factor).collect::<Vec<_>>()
+        });
+        let [low, high] = interval_of(&a, &b);
+        assert!(low > 0.97 && high < 1.03, "{low} to {high}");
     }
 
     #[test]
     fn drift_widens_the_interval() {
         let mut random = fastrand::Rng::with_seed(3);
-        let (a, mut b) = (noisy(&mut random, 200, 0.05), noisy(&mut random, 200, 0.05));
-        let width = |change: Change| change.interval.map(|[low, high]| high - low).unwrap();
-        let steady = width(change(a.clone(), b.clone()));
+        let (a, mut b) = (noisy(&mut random, 20, 0.002), noisy(&mut random, 30, 0.05));
+        let width = |[low, high]: [f64; 2]| high - low;
+        let steady = width(interval_of(&a, &b));
         b.sort();
-        assert!(width(change(a, b)) > 1.5 * steady);
+        assert!(width(interval_of(&a, &b)) > 1.2 * steady);
     }
 
     #[test]
     fn too_few_samples_give_a_ratio_and_no_claim() {
-        let found = change(vec![Nanos(100); 3], vec![Nanos(300); 30]);
+        let found = Change::of_walls([&[vec![Nanos(100); 3]], &[vec![Nanos(300); 30]]], [false; 2]);
         assert_eq!((found.ratio, found.interval, found.verdict), (Some(3.0), None, Verdict::Inconclusive));
     }
 }

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::Verdict;
-use super::statistics::Bootstrap;
 use super::windows::passes_of;
+use super::{Change, Verdict};
 use crate::analysis::blocking::Blocking;
 use crate::analysis::overlap::{self, Host};
 use crate::trace::{self, Nanos, Source, Trace};
@@ -74,9 +73,9 @@ impl Sweep {
     /// For each point.
     pub fn standings(&self) -> Vec<Standing> {
         let Some((best_at, best)) = self.best() else { return vec![Standing::Behind; self.points.len()] };
-        let bootstrap = Bootstrap::new([(1, best.source == Source::Simulated); 2]);
+        let is_exact = [best.source == Source::Simulated; 2];
         let is_tied = |figures: &Figures| {
-            let change = bootstrap.change_of_walls([best, figures].map(|side| std::slice::from_ref(&side.passes)));
+            let change = Change::of_walls([best, figures].map(|side| std::slice::from_ref(&side.passes)), is_exact);
             change.interval.is_some() && matches!(change.verdict, Verdict::Same | Verdict::Inconclusive)
         };
         let standing = |(at, point): (usize, &Point)| match &point.figures {

@@ -1,9 +1,8 @@
-//! Cuts runs into samples. Every run of a comparison is cut in the same way.
+//! Cuts runs into steps. Every run of a comparison is cut in the same way.
 
 use std::fmt;
 
 use foldhash::HashMap;
-use rayon::prelude::*;
 
 use super::FEWEST_SAMPLES;
 use crate::analysis::blocking::Blocking;
@@ -11,8 +10,14 @@ use crate::analysis::explain::{Cause, Lifted};
 use crate::analysis::marks::{Marks, PROFILER_STEP};
 use crate::analysis::summary::{Durations, by_label};
 use crate::trace::{
-    Correlation, Interval, Lane, Layer, Nanos, Place, ProcessId, Span, SpanRef, Trace, Track, printable, without_serial,
+    Correlation, Interval, Kind, Lane, Layer, Nanos, Place, ProcessId, Span, SpanRef, Trace, Track, printable,
+    without_serial,
 };
+
+/// A first step that takes this many times the usual one is a warm-up.
+const WARM_UP_FACTOR: f64 = 1.2;
+/// Libraries load in the first step, and optimisers and graph captures set up in the next two.
+const MOST_WARM_UPS: usize = 3;
 
 /// What a sample is.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -25,16 +30,15 @@ pub enum Basis {
 }
 
 impl Basis {
-    pub(super) fn common_to(passes: &[&Pass]) -> Self {
+    fn common_to(passes: &[&Pass]) -> Self {
         let mark = passes[0].mark.filter(|&mark| passes.iter().all(|pass| pass.mark == Some(mark)));
-        let loops = || passes.iter().map(|pass| pass.detected.first().map_or(0, |steps| steps.windows.len()));
+        let loops = || passes.iter().map(|pass| most_steps(&pass.detected));
         let (fewest, most) = (loops().min().unwrap_or(0), loops().max().unwrap_or(0));
         match mark {
             Some(PROFILER_STEP) => Self::ProfilerStep,
             Some(range) => Self::Range(range.to_owned()),
             _ if passes.iter().any(|pass| pass.trace.run.is_some()) => Self::Pass,
             _ if passes.iter().any(|pass| pass.range().is_some()) => Self::Whole,
-
             // Twice the steps may be the same work in smaller pieces, and then a step says nothing of the whole.
             _ if fewest > 0 && most - fewest <= most / 20 => Self::LoopStep,
             _ => Self::Whole,
@@ -71,6 +75,36 @@ impl fmt::Display for Basis {
     }
 }
 
+/// How all the runs of a comparison are cut.
+pub(super) struct Cut {
+    pub basis: Basis,
+    /// The most that any run has, so that the same steps are compared.
+    warm_ups: usize,
+}
+
+impl Cut {
+    pub(super) fn common_to(sides: &[Vec<Vec<&Pass>>; 2]) -> Self {
+        let passes: Vec<&Pass> = sides.iter().flatten().flatten().copied().collect();
+        let basis = Basis::common_to(&passes);
+        // A scenario has had a whole pass to warm up.
+        let is_warm = passes.iter().any(|pass| pass.trace.run.is_some());
+        let warm_ups = passes.iter().flat_map(|pass| pass.steps(&basis)).map(|steps| warm_ups(&steps.windows));
+        Self { warm_ups: warm_ups.max().filter(|_| !is_warm).unwrap_or(0), basis }
+    }
+
+    /// Without the warm-up, which is never more than a third of the steps.
+    pub(super) fn steady<'a>(&self, windows: &'a [Window]) -> &'a [Window] {
+        &windows[self.warm_ups.min(windows.len() / 3)..]
+    }
+}
+
+/// The first steps, up to the last slow one. They are left out of the mean step, but not out of the job.
+fn warm_ups(windows: &[Window]) -> usize {
+    let usual = Nanos::median(windows.iter().map(|window| window.time.duration())).unwrap_or_default();
+    let is_slow = |window: &Window| window.time.duration().as_f64() > WARM_UP_FACTOR * usual.as_f64();
+    windows.iter().take(MOST_WARM_UPS).rposition(is_slow).map_or(0, |last| last + 1)
+}
+
 /// One sample's share of a process.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Window {
@@ -80,36 +114,43 @@ pub(super) struct Window {
     pub host: Interval,
 }
 
-/// One process's windows, in order. They don't overlap.
+/// One process's windows, in order. They don't overlap, and there is at least one.
 #[derive(Debug, Clone)]
 pub(super) struct Steps {
     pub process: ProcessId,
     pub windows: Vec<Window>,
 }
 
+impl Steps {
+    pub(super) fn extent(&self) -> Interval {
+        self.windows[0].time.hull(self.windows[self.windows.len() - 1].time)
+    }
+}
+
 /// A trace, and the ways in which it can be cut.
 pub(super) struct Pass<'a> {
     pub trace: &'a Trace,
-    pub blocking: Blocking,
-    /// As `Lifted::blocked_with_causes` gives them. The rest of what was lifted is far larger, and is let go.
-    pub causes: Vec<(SpanRef, Cause, Nanos)>,
     /// The name of the ranges in `marked`: those selected, else the profiler's steps, else the program's own.
     mark: Option<&'a str>,
     marked: Vec<Steps>,
     detected: Vec<Steps>,
 }
 
-impl<'a> Pass<'a> {
-    pub(super) fn of_runs(runs: &'a [Trace]) -> Vec<Vec<Self>> {
-        runs.par_iter().map(|run| passes_of(run).into_par_iter().map(Self::new).collect()).collect()
-    }
+/// Where a pass's host waited.
+pub(super) struct Waits {
+    pub blocking: Blocking,
+    /// As `Lifted::blocked_with_causes` gives them. The rest of what was lifted is far larger, and is let go.
+    pub causes: Vec<(SpanRef, Cause, Nanos)>,
+}
 
-    fn new(trace: &'a Trace) -> Self {
+impl<'a> Pass<'a> {
+    /// `is_window` says that `--from` or `--to` cut the trace, which its ranges can't tell.
+    pub(super) fn with_waits(trace: &'a Trace, is_window: bool) -> (Self, Waits) {
         let blocking = Blocking::of(trace);
         let lifted = Lifted::with(trace, &blocking);
-        let (causes, detected) = (lifted.blocked_with_causes(), fullest(detected_steps(&lifted)));
+        let (causes, detected) = (lifted.blocked_with_causes(), of_workers(trace, detected_steps(&lifted)));
         drop(lifted);
-        let mut pass = Self { trace, blocking, causes, detected, mark: None, marked: Vec::new() };
+        let mut pass = Self { detected, ..Self::whole(trace) };
         let cut_by = |name| Some((Some(name), marked_by(trace, name))).filter(|(_, marked)| !marked.is_empty());
         let own_steps = || cut_by(repeating_range(trace)?).filter(|(_, marked)| fills_the_run(trace, &marked[0]));
         let found = match pass.range() {
@@ -118,14 +159,50 @@ impl<'a> Pass<'a> {
             None => cut_by(PROFILER_STEP).or_else(own_steps),
         };
         (pass.mark, pass.marked) = found.unwrap_or_default();
-        pass
+        if is_window || trace.meta.kept.as_ref().is_some_and(|kept| kept.range.is_none()) {
+            pass.drop_cut_steps();
+        }
+        (pass, Waits { blocking, causes })
+    }
+
+    pub(super) fn whole(trace: &'a Trace) -> Self {
+        Self { trace, mark: None, marked: Vec::new(), detected: Vec::new() }
+    }
+
+    pub(super) fn marked_by(trace: &'a Trace, range: &'a str) -> Self {
+        let marked = marked_by(trace, range);
+        Self { mark: (!marked.is_empty()).then_some(range), marked, ..Self::whole(trace) }
+    }
+
+    /// A step that an edge of the window cuts is too short, and would pull the mean down.
+    fn drop_cut_steps(&mut self) {
+        let edges = self.trace.extent().unwrap_or_default();
+        for processes in [&mut self.marked, &mut self.detected] {
+            for steps in processes.iter_mut() {
+                steps.windows.retain(|window| edges.start < window.host.start && window.time.end < edges.end);
+            }
+            processes.retain(|steps| !steps.windows.is_empty());
+        }
+        self.mark = self.mark.filter(|_| !self.marked.is_empty());
+    }
+
+    /// The wall time of each of a run's passes. An export to JSON keeps them all, but only one pass's spans.
+    pub(super) fn walls(passes: &[&Self]) -> Vec<Nanos> {
+        match passes {
+            [Self { trace: Trace { run: Some(run), meta, .. }, .. }]
+                if meta.kept.is_none() && !run.pass_walls.is_empty() =>
+            {
+                run.pass_walls.clone()
+            }
+            _ => passes.iter().map(|pass| pass.trace.wall()).collect(),
+        }
     }
 
     fn range(&self) -> Option<&'a str> {
         self.trace.meta.kept.as_ref()?.range.as_deref()
     }
 
-    /// Empty where the whole trace is one sample. Otherwise each process has as many windows as the others.
+    /// Empty where the whole trace is one sample.
     pub(super) fn steps(&self, basis: &Basis) -> &[Steps] {
         match basis {
             Basis::Pass | Basis::Whole => &[],
@@ -144,12 +221,24 @@ pub(super) fn passes_of(trace: &Trace) -> Vec<&Trace> {
     passes
 }
 
-/// The ranks of a job take their steps together. A process with far fewer is a launcher or a loader.
-fn fullest(mut processes: Vec<Steps>) -> Vec<Steps> {
-    let most = processes.iter().map(|steps| steps.windows.len()).max().unwrap_or(0);
-    processes.retain(|steps| steps.windows.len() * 2 > most);
-    let shared = processes.iter().map(|steps| steps.windows.len()).min().unwrap_or(0);
-    processes.iter_mut().for_each(|steps| steps.windows.truncate(shared));
+/// From a process's first GPU work to its last, recorded or not.
+pub(super) fn gpu_extent(trace: &Trace, process: ProcessId) -> Option<Interval> {
+    let tracks = trace.tracks_of(process).map(|(_, track)| track);
+    let on_streams = tracks.filter(|track| matches!(track.key.place, Place::Stream(_)));
+    let lanes = |layer| on_streams.clone().filter(move |track| track.key.layer == layer).flat_map(Track::lanes);
+    let unrecorded = lanes(Layer::Notes).flat_map(Lane::iter).filter(|span| trace.label(span).kind == Kind::Unrecorded);
+    lanes(Layer::Work).filter_map(Lane::extent).chain(unrecorded.map(|span| span.time)).reduce(Interval::hull)
+}
+
+fn most_steps(processes: &[Steps]) -> usize {
+    processes.iter().map(|steps| steps.windows.len()).max().unwrap_or(0)
+}
+
+/// A process with far fewer steps than the others is a launcher or a loader, unless it is a rank that fell behind.
+fn of_workers(trace: &Trace, mut processes: Vec<Steps>) -> Vec<Steps> {
+    let most = most_steps(&processes);
+    let is_rank = |process| trace.meta.process(process).rank.is_some() && gpu_extent(trace, process).is_some();
+    processes.retain(|steps| steps.windows.len() * 2 > most || is_rank(steps.process));
     processes
 }
 
@@ -191,7 +280,7 @@ fn marked_by(trace: &Trace, name: &str) -> Vec<Steps> {
     let marks = Marks::named(trace, name);
     let processes = trace.tracks().chunk_by(|a, b| a.key.process == b.key.process);
     let marked = processes.map(|tracks| (tracks, marks.of(tracks[0].key.process))).filter(|(_, own)| !own.is_empty());
-    fullest(marked.map(|(tracks, own)| windows_of(tracks, &own)).collect())
+    of_workers(trace, marked.map(|(tracks, own)| windows_of(tracks, &own)).collect())
 }
 
 /// The tracks and the marks are those of one process.

@@ -23,6 +23,12 @@ pub fn write(Diff { comparison, decision, .. }: Diff, out: &mut dyn Write) -> io
         a,
         b,
         wall,
+        job: Job {
+            whole: Row::new(&comparison.job.whole),
+            period: comparison.job.period.as_ref().map(Row::new),
+            stretches: comparison.job.stretches.iter().map(Row::new).collect(),
+            steps: comparison.job.steps,
+        },
         overlap: comparison.overlap.iter().map(Row::new).collect(),
         blocked: comparison.blocked.iter().map(Row::new).collect(),
         rows: comparison.rows.iter().map(Row::new).collect(),
@@ -44,11 +50,20 @@ struct Report<'a> {
     a: Side<'a>,
     b: Side<'a>,
     wall: Row<'a>,
+    job: Job<'a>,
     overlap: Vec<Row<'a>>,
     blocked: Vec<Row<'a>>,
     rows: Vec<Row<'a>>,
     mismatch: Option<&'a str>,
     notes: &'a [String],
+}
+
+#[derive(Serialize)]
+struct Job<'a> {
+    whole: Row<'a>,
+    period: Option<Row<'a>>,
+    stretches: Vec<Row<'a>>,
+    steps: [f64; 2],
 }
 
 #[derive(Serialize)]
@@ -108,7 +123,7 @@ impl<'a> Row<'a> {
             ratio: row.change.ratio,
             interval: row.change.interval,
             verdict: row.verdict_name(),
-            is_mean: row.change.is_mean,
+            is_mean: true,
             is_bound: row.is_bound.contains(&true),
         }
     }

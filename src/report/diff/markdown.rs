@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::{Cells, Diff, LETTERS, Section, gate_lead, titles};
-use crate::analysis::diff::{Row, Verdict};
+use crate::analysis::diff::{Row, Subject, Verdict};
 use crate::report::cut;
 use crate::trace::printable;
 
@@ -18,7 +18,7 @@ pub fn write(diff: Diff, out: &mut dyn Write) -> io::Result<()> {
     for (index, (letter, side)) in LETTERS.into_iter().zip(&comparison.sides).enumerate() {
         writeln!(out, "- **{letter}**: {} · {}", text(&side.title), text(&diff.about(index)))?;
     }
-    write_table(out, &format!("Median per {}", comparison.basis), &[&comparison.wall])?;
+    diff.leading_tables().try_for_each(|(title, rows)| write_table(out, &title, &rows))?;
     let sections = diff.sections();
     for Section { title, rows, rest } in &sections {
         write_table(out, title, rows)?;
@@ -37,7 +37,9 @@ fn write_table(out: &mut dyn Write, title: &str, rows: &[&Row]) -> io::Result<()
     for (row, name) in rows.iter().zip(titles(rows)) {
         let Cells { count, times: [a, b], delta, ratio, interval } = Cells::of(row);
         let cells = [cut(&name, LONGEST_NAME), count, a, b, delta, ratio, interval].map(|cell| text(&cell));
-        let strong = if matches!(row.change.verdict, Verdict::Same | Verdict::Inconclusive) { "" } else { "**" };
+        let is_quiet = matches!(row.subject, Subject::Stretch(_))
+            || matches!(row.change.verdict, Verdict::Same | Verdict::Inconclusive);
+        let strong = if is_quiet { "" } else { "**" };
         writeln!(out, "| {} | {strong}{}{strong} |", cells.join(" | "), row.verdict_name())?;
     }
     Ok(())

@@ -9,13 +9,12 @@ pub use self::json::write as write_json;
 pub use self::markdown::write as write_markdown;
 pub use self::text::write as write_text;
 use super::{counted, grouped};
-use crate::analysis::diff::{Basis, Comparison, Decision, Row, Ruling, Subject, Verdict, times};
+use crate::analysis::diff::{Comparison, Decision, Row, Ruling, Subject, Verdict, times};
 use crate::trace::{Kind, Nanos};
 
 /// Rows of a section that are shown unless all are asked for, and as many again that were added or removed.
 const MOST_ROWS: usize = 8;
 const LETTERS: [&str; 2] = ["A", "B"];
-const MEAN_NOTE: &str = "~ marks a mean, where most samples have no such time.";
 const BOUND_NOTE: &str = "≤ marks a bound, which may include waiting.";
 
 #[derive(Debug, Clone, Copy)]
@@ -34,7 +33,17 @@ struct Section<'a> {
 }
 
 impl<'a> Diff<'a> {
-    /// Every section that has a row, after the wall time.
+    /// The tables that a gate judges, each with its title. The job comes first, so that all that follows is per sample.
+    fn leading_tables(self) -> impl Iterator<Item = (String, Vec<&'a Row>)> {
+        let comparison = self.comparison;
+        let tables = [
+            ("Per run".to_owned(), comparison.job_rows()),
+            (format!("Mean per {}", comparison.basis), comparison.wall_rows()),
+        ];
+        tables.into_iter().filter(|(_, rows)| !rows.is_empty())
+    }
+
+    /// Every section that has a row, after the leading tables.
     fn sections(self) -> Vec<Section<'a>> {
         let Comparison { overlap, blocked, rows, .. } = self.comparison;
         let of_kinds = |kinds: &[Kind]| {
@@ -75,22 +84,18 @@ impl<'a> Diff<'a> {
         let differing = own.settings.iter().filter(|(name, value)| other.settings.get(*name) != Some(value));
         parts.extend(differing.map(|(name, value)| format!("{name}={value}")));
         let (samples, runs) = (counted(own.sample_count() as u64, "sample"), counted(own.walls.len() as u64, "run"));
-        parts.push(format!("{samples} in {runs}"));
-        if own.warm_ups > 0 {
-            parts.push(format!("{} left out", counted(own.warm_ups as u64, "warm-up")));
-        }
-        if matches!(self.comparison.basis, Basis::ProfilerStep | Basis::LoopStep) {
-            parts.push(format!("{} from end to end", own.whole));
-        }
+        parts.push(match own.warm_ups {
+            0 => format!("{samples} in {runs}"),
+            warm_ups => format!("{samples} in {runs}, after {}", counted(warm_ups as u64, "warm-up")),
+        });
         parts.join(" · ")
     }
 
     /// The comparison's notes, and a key to the marks in these sections.
     fn notes(self, sections: &[Section]) -> Vec<&'a str> {
         let any = |is_such: fn(&Row) -> bool| sections.iter().flat_map(|section| &section.rows).any(|row| is_such(row));
-        let mean = any(|row| row.change.is_mean).then_some(MEAN_NOTE);
         let bound = any(|row| row.is_bound.contains(&true)).then_some(BOUND_NOTE);
-        self.comparison.notes.iter().map(String::as_str).chain(mean).chain(bound).collect()
+        self.comparison.notes.iter().map(String::as_str).chain(bound).collect()
     }
 }
 
@@ -118,7 +123,6 @@ impl Cells {
         let time = |side: usize| match (side, change.verdict) {
             (0, Verdict::Added) | (1, Verdict::Removed) => "-".to_owned(),
             _ if row.is_bound[side] => format!("≤{}", change.times[side]),
-            _ if change.is_mean => format!("~{}", change.times[side]),
             _ => change.times[side].to_string(),
         };
         let count = match row.counts.map(|counts| counts.map(count)) {

@@ -23,12 +23,8 @@ pub fn write(diff: Diff, page: Page, out: &mut dyn Write) -> io::Result<()> {
         sheet.paragraph((Ink::Plain, "   "), Ink::Faint, &diff.about(index))?;
     }
 
-    let title = format!("Median per {}", comparison.basis);
-    write_table(&mut sheet, &title, &[&comparison.wall])?;
-    let interval = Cells::of(&comparison.wall).interval;
-    if page.width < WIDE && !interval.is_empty() {
-        let (text, width) = (format!("95% interval {interval}"), page.width - VERDICT_WIDTH);
-        sheet.line(&[(Ink::Faint, &format!("{text:>width$}"))])?;
+    for (title, rows) in diff.leading_tables() {
+        write_table(&mut sheet, &title, &rows)?;
     }
     let sections = diff.sections();
     for Section { title, rows, rest } in &sections {
@@ -78,13 +74,17 @@ fn write_table(sheet: &mut Sheet, title: &str, rows: &[&Row]) -> io::Result<()> 
             (Ink::Plain, "  "),
             (verdict_ink(row), row.verdict_name()),
         ])?;
+        if !is_wide && !interval.is_empty() && matches!(row.subject, Subject::Wall | Subject::Period | Subject::Job) {
+            let (text, width) = (format!("95% interval {interval}"), sheet.page.width - VERDICT_WIDTH);
+            sheet.line(&[(Ink::Faint, &format!("{text:>width$}"))])?;
+        }
     }
     Ok(())
 }
 
 fn verdict_ink(row: &Row) -> Ink {
     match (&row.subject, row.change.verdict) {
-        (_, Verdict::Same | Verdict::Inconclusive) => Ink::Faint,
+        (Subject::Stretch(_), _) | (_, Verdict::Same | Verdict::Inconclusive) => Ink::Faint,
         (Subject::Overlap(_), _) => Ink::Plain,
         (_, Verdict::Slower) => Ink::Red,
         (_, Verdict::Faster) => Ink::Green,

@@ -49,13 +49,17 @@ pub fn draw(canvas: &mut Canvas, area: Rect, view: &View) -> DrawnRows {
 fn cells(canvas: &Canvas, row: &Row) -> Vec<Span<'static>> {
     let Cells { count, times: [a, b], delta, ratio, interval } = Cells::of(row);
     let role = match row.change.verdict {
-        // More overlap is neither good nor bad by itself.
-        _ if matches!(row.subject, Subject::Overlap(_)) => Role::Faint,
+        // More overlap is neither good nor bad by itself, and neither is more time in one stretch.
+        _ if matches!(row.subject, Subject::Overlap(_) | Subject::Stretch(_)) => Role::Faint,
         Verdict::Slower => Role::Bad,
         Verdict::Faster => Role::Good,
         _ => Role::Faint,
     };
-    let lead = if matches!(row.subject, Subject::Blocked(_)) { "blocked: " } else { "" };
+    let lead = match row.subject {
+        Subject::Blocked(_) => "blocked: ",
+        Subject::Job | Subject::Stretch(_) => "per run: ",
+        _ => "",
+    };
     vec![
         canvas.span(a, Role::Plain),
         canvas.span(b, Role::Plain),
