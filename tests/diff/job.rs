@@ -225,6 +225,30 @@ fn waiting_for_a_rank_to_load_is_start_up_and_waiting_for_its_work_is_not() {
 }
 
 #[test]
+fn ranks_that_take_turns_at_being_late_slow_the_job_by_all_their_turns() {
+    for slow_steps in [3, 20] {
+        let [a, b] = [0.0, 4.5 / slow_steps as f64].map(|delay| {
+            job(4, |program| {
+                steps(program, MARKS[0], |program, step| {
+                    let delay = if step < slow_steps { delay } else { 0.0 };
+                    let own = if step % 4 == program.rank() as usize { delay } else { 0.0 };
+                    program.host(0.01 + own).launch("ncclDevKernel_AllReduce", 0.01 + delay - own);
+                });
+            })
+        });
+        assert_eq!(ruling_at_5_percent(&compare(a, b)), Ruling::Failed, "{slow_steps}");
+    }
+    let [a, b] = [0.01, 1.6].map(|time| {
+        job(2, |program| {
+            let [before, after] = if program.rank() == 0 { [time, 0.01] } else { [0.01, time] };
+            plain_steps(program.launch("index", before).sync(), MARKS[0]);
+            program.launch("evaluate", after).sync();
+        })
+    });
+    assert_eq!(ruling_at_5_percent(&compare(a, b)), Ruling::Failed);
+}
+
+#[test]
 fn a_rank_that_got_through_few_steps_still_counts() {
     let run = |slow_steps: usize| {
         job(4, |program| {

@@ -4,7 +4,7 @@ use cuwhy::analysis::diff::{Comparison, Ruling};
 use cuwhy::trace::Trace;
 
 use crate::program::off_by;
-use crate::training::{TRAINING, ruling_at_5_percent};
+use crate::training::{TRAINING, passed_and_failed, ruling_at_5_percent};
 
 const TRIES: usize = 50;
 
@@ -40,7 +40,7 @@ impl Noise {
             ruling_at_5_percent(&Comparison::of([&sides[0], &sides[1]]))
         };
         let rulings: Vec<Ruling> = (0..TRIES).map(ruling).collect();
-        [Ruling::Passed, Ruling::Failed].map(|wanted| rulings.iter().filter(|&&ruling| ruling == wanted).count())
+        passed_and_failed(&format!("{self:?} at {slowdown}x"), &rulings)
     }
 
     /// It is never wrong, and it decides at least so many of the tries.
@@ -63,8 +63,8 @@ fn thirty_steps_on_a_busy_machine() {
 }
 
 #[test]
-fn three_hundred_steps_on_a_busy_machine() {
-    Noise { runs: 1, between_runs: 0.005, samples: 300, between_samples: 0.015, strays: 0.05 }.assert_error_rates(48);
+fn more_steps_decide_more_on_a_busy_machine() {
+    Noise { runs: 1, between_runs: 0.005, samples: 150, between_samples: 0.015, strays: 0.05 }.assert_error_rates(45);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use cuwhy::trace::{Selection, Trace};
 use fastrand::Rng;
 
 use crate::program::{job, off_by};
-use crate::training::{compare, compare_selected, ruling_at_5_percent};
+use crate::training::{compare, compare_selected, passed_and_failed, ruling_at_5_percent};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Place {
@@ -104,8 +104,8 @@ impl Slowdown {
 
 #[test]
 fn no_job_that_is_a_tenth_slower_passes() {
-    let (mut random, mut tried) = (Rng::with_seed(13), 0);
-    while tried < 400 {
+    let (mut random, mut rulings) = (Rng::with_seed(13), Vec::new());
+    while rulings.len() < 400 {
         let (job, noise) = (Job::random(&mut random), random.choice([0.0, 0.01, 0.03]).unwrap());
         let a = job.run(&mut random, noise, None);
         let time = a.wall().as_f64() / 1e6 * random.choice([0.11, 0.15, 0.3, 2.0]).unwrap();
@@ -113,10 +113,14 @@ fn no_job_that_is_a_tenth_slower_passes() {
         let b = job.run(&mut random, noise, Some(&slowdown));
         // Host time costs nothing while the GPU has work queued.
         if b.wall().share_of(a.wall()) > 1.1 {
-            assert_ne!(job.ruling(a, b), Ruling::Passed, "{job:?}\n{slowdown:?}");
-            tried += 1;
+            let ruling = job.ruling(a, b);
+            assert_ne!(ruling, Ruling::Passed, "{job:?}\n{slowdown:?}");
+            rulings.push(ruling);
         }
     }
+    // A gate that never decides would get this far too.
+    let [_, failed] = passed_and_failed("a tenth slower", &rulings);
+    assert!(failed >= 300);
 }
 
 #[test]
@@ -127,7 +131,7 @@ fn a_copy_with_3_percent_noise_in_each_step_passes() {
             let job = Job::random(&mut random);
             job.ruling(job.run(&mut random, baseline_noise, None), job.run(&mut random, 0.03, None))
         });
-        let [passed, failed] = [Ruling::Passed, Ruling::Failed].map(|it| rulings.iter().filter(|&&r| r == it).count());
-        assert!(passed >= 45 && failed <= 1, "baseline noise {baseline_noise}: {passed} passed and {failed} failed");
+        let [passed, failed] = passed_and_failed(&format!("a copy, baseline noise {baseline_noise}"), &rulings);
+        assert!(passed >= 45 && failed <= 1);
     }
 }

@@ -48,3 +48,11 @@ pub fn compare_selected(a: &[Trace], b: &[Trace], selection: &Selection) -> Comp
     let kept = [a, b].map(|side| side.iter().map(|trace| selection.apply(trace.clone()).unwrap()).collect::<Vec<_>>());
     Comparison::of_selection([&kept[0], &kept[1]], [a, b], selection)
 }
+
+/// Prints them too, since docs/comparing.md quotes some.
+pub fn passed_and_failed(what: &str, rulings: &[Ruling]) -> [usize; 2] {
+    let count = |wanted| rulings.iter().filter(|&&ruling| ruling == wanted).count();
+    let [passed, failed] = [Ruling::Passed, Ruling::Failed].map(count);
+    println!("{what}: of {}, {passed} passed and {failed} failed", rulings.len());
+    [passed, failed]
+}

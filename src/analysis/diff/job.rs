@@ -4,6 +4,7 @@
 //! are never averaged: those that run together take as long as the slowest of them.
 
 use std::collections::BTreeMap;
+use std::ops::Add;
 
 use rayon::prelude::*;
 
@@ -77,24 +78,17 @@ impl Timed {
             Some((if trace.meta.process(process).rank.is_some() { together } else { active }, timed))
         });
         let mut processes: Vec<(Interval, Self)> = processes.collect();
-        let slowest_loop = processes.iter().map(|(_, timed)| &timed.periods);
-        let periods = slowest_loop.max_by_key(|periods| mean_time(periods.iter().copied())).cloned();
-        let steps = processes.iter().map(|(_, timed)| timed.steps).max().unwrap_or(0);
-        // Processes that overlap take as long as the slowest, and those that follow each other add up.
         processes.sort_by_key(|(active, _)| active.start);
-        processes.dedup_by(|(later, other), (stage, slowest)| {
+        processes.dedup_by(|(later, other), (stage, timed)| {
             let overlaps = later.start < stage.end;
             if overlaps {
                 *stage = stage.hull(*later);
-                if other.total() > slowest.total() {
-                    std::mem::swap(other, slowest);
-                }
+                timed.run_beside(std::mem::take(other));
             }
             overlaps
         });
         let stages = processes.into_iter().map(|(_, timed)| timed).reduce(Self::followed_by);
-        let stages = stages.unwrap_or_else(|| Self { in_steps: trace.wall(), ..Self::default() });
-        Self { periods: periods.unwrap_or_default(), steps, ..stages }
+        stages.unwrap_or_else(|| Self { in_steps: trace.wall(), ..Self::default() })
     }
 
     /// A process without steps is one stretch, from its first GPU work to its last.
@@ -133,18 +127,33 @@ impl Timed {
         }
     }
 
-    fn followed_by(mut self, next: Self) -> Self {
-        for (own, next) in [(&mut self.before, next.before), (&mut self.after, next.after)] {
-            own.work += next.work;
-            own.set_up += next.set_up;
-            own.beside_set_up += next.beside_set_up;
+    /// Processes that work together wait for each other, so each stretch takes as long as its slowest process.
+    fn run_beside(&mut self, other: Self) {
+        if other.in_steps + other.between_steps > self.in_steps + self.between_steps {
+            (self.in_steps, self.between_steps) = (other.in_steps, other.between_steps);
         }
+        self.take_in(other, Nanos::max);
+    }
+
+    fn followed_by(mut self, next: Self) -> Self {
         self.in_steps += next.in_steps;
         self.between_steps += next.between_steps;
-        for (name, time) in next.outside_kernels {
-            *self.outside_kernels.entry(name).or_default() += time;
-        }
+        self.take_in(next, Nanos::add);
         self
+    }
+
+    /// Combines the time outside the loop, and keeps the slower steps.
+    fn take_in(&mut self, other: Self, combine: fn(Nanos, Nanos) -> Nanos) {
+        self.before = self.before.combined(other.before, combine);
+        self.after = self.after.combined(other.after, combine);
+        for (name, time) in other.outside_kernels {
+            let own = self.outside_kernels.entry(name).or_default();
+            *own = combine(*own, time);
+        }
+        self.steps = self.steps.max(other.steps);
+        if mean_time(other.periods.iter().copied()) > mean_time(self.periods.iter().copied()) {
+            self.periods = other.periods;
+        }
     }
 
     fn total(&self) -> Nanos {

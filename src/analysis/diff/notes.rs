@@ -128,7 +128,7 @@ pub(super) fn notes(
     }
     notes.extend(selected_from.map(|selected_from| left_out(job, traces, selected_from)));
     if all(selected_from.map_or(traces, |(whole, _)| whole)).any(|trace| trace.meta.kept.is_some()) {
-        notes.push("A file holds only part of its run. What came before and after that part is unknown.".into());
+        notes.push("A trace holds only part of its run. What came before and after that part is unknown.".into());
     }
     if job.is_scaled() {
         let [a, b] = job.steps.map(f64::round);

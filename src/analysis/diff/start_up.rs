@@ -27,6 +27,16 @@ pub(super) struct Outside {
     pub beside_set_up: Nanos,
 }
 
+impl Outside {
+    pub(super) fn combined(self, other: Self, combine: fn(Nanos, Nanos) -> Nanos) -> Self {
+        Self {
+            work: combine(self.work, other.work),
+            set_up: combine(self.set_up, other.set_up),
+            beside_set_up: combine(self.beside_set_up, other.beside_set_up),
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     Kernel,
@@ -105,13 +115,19 @@ impl<'a> Evidence<'a> {
         let spans = self.spans(process, time);
         let trials = self.autotuning(process, &spans, steady);
         let (mut work, mut set_up, mut loads) = (Vec::new(), trials.clone(), Vec::new());
-        let mut first_work = first_step;
+        let (mut first_work, mut set_up_at_last_collective) = (first_step, 0);
         for &(role, Span { time, .. }) in &spans {
             match role {
                 // Weights and data on their way to the GPU. A step's uploads are its own.
                 Role::Upload if time.start < first_step => set_up.push(time),
-                // It waits for the rank that is last to be ready, whose own work is judged there.
-                Role::Collective => set_up.push(time),
+                // It waits for the rank that is last to be ready, whose own work is judged there. Ranks run the same
+                // code, so in a step they can only be waiting for a load if this one has just had one too.
+                Role::Collective
+                    if time.start < first_step || set_up.len() + loads.len() > set_up_at_last_collective =>
+                {
+                    set_up.push(time);
+                    set_up_at_last_collective = set_up.len() + loads.len();
+                }
                 _ if role.is_gpu_work() && time.clipped(&trials).next().is_none() => work.push(time),
                 Role::Load => loads.push(time),
                 Role::SetUp | Role::TearDown => set_up.push(time),

@@ -195,7 +195,8 @@ fn paired_margin(sides: &[&[Series]]) -> Option<f64> {
 /// Zero with one run a side. A lone run is taken to be as noisy as the other side's runs.
 fn margin_between_runs(sides: &[&[Series]]) -> f64 {
     let variance = |runs: &[Series]| {
-        let squares = runs.iter().map(|run| (run.mean() / mean_of_runs(runs).max(1.0) - 1.0).powi(2)).sum::<f64>();
+        let mean = mean_of_runs(runs).max(1.0);
+        let squares = runs.iter().map(|run| (run.mean() / mean - 1.0).powi(2)).sum::<f64>();
         (runs.len() > 1).then(|| squares / (runs.len() - 1) as f64)
     };
     let Some(seen) = sides.iter().find_map(|runs| variance(runs)) else { return 0.0 };
