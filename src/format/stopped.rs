@@ -24,7 +24,7 @@ struct Thread<'a> {
 }
 
 /// Each process whose calls stop early, with the end of its last call.
-pub fn calls_stop(builder: &TraceBuilder) -> Vec<(ProcessId, Nanos)> {
+pub fn calls_stop(builder: &TraceBuilder) -> BTreeMap<ProcessId, Nanos> {
     let mut processes: BTreeMap<ProcessId, BTreeMap<Place, Thread>> = BTreeMap::new();
     for (key, spans) in builder.tracks().filter(|(key, _)| matches!(key.place, Place::Thread(_))) {
         let thread = processes.entry(key.process).or_default().entry(key.place).or_default();

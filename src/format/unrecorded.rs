@@ -94,22 +94,29 @@ pub fn mark_missing_work(builder: &mut TraceBuilder, doubted: Doubted, untimed: 
     awaited_at_the_end >= LEAST_EVIDENCE
 }
 
-/// Nothing is known of a process's calls, or of its GPU, from the time that its calls stop.
-pub fn mark_after_stops(builder: &mut TraceBuilder, stops: &[(ProcessId, Nanos)]) {
+/// Nothing is known of a process's calls from the time that they stop, nor of a stream once its known work has ended.
+pub fn mark_after_stops(builder: &mut TraceBuilder, stops: &BTreeMap<ProcessId, Nanos>) {
     if stops.is_empty() {
         return;
     }
-    let end = extent(builder).end;
-    let rest: BTreeMap<_, _> = stops.iter().map(|&(process, stop)| (process, Interval::new(stop, end))).collect();
-    let threads = builder.tracks().filter(|(key, spans)| key.calls_of().is_some() && !spans.is_empty());
-    let threads: Vec<_> = threads.filter_map(|(key, _)| Some((key, *rest.get(&key.process)?))).collect();
-    let label = builder.labels.add(NOT_IN_THE_FILE, Kind::Unrecorded, Shape::None);
-    threads.into_iter().for_each(|(key, time)| builder.add(key.process, key.place, Span::new(time, label)));
-    mark_gpus(
-        builder,
-        NOT_IN_THE_FILE,
-        rest.into_iter().map(|(process, time)| (process, vec![(time, None)])).collect(),
-    );
+    let mut known_until = BTreeMap::new();
+    for (key, spans) in builder.tracks() {
+        let Some(&stop) = stops.get(&key.process) else { continue };
+        let counts = |span: &&Span| key.layer == Layer::Work || builder.labels.get(span.label).kind == Kind::Unrecorded;
+        if let Some(last) = spans.iter().filter(counts).map(|span| span.time.end).max() {
+            let known = known_until.entry((key.process, key.place)).or_insert(stop);
+            *known = last.max(*known);
+        }
+    }
+    mark_rest(builder, known_until);
+}
+
+/// Marks each thread or stream from its time to the end of the trace.
+fn mark_rest(builder: &mut TraceBuilder, known_until: impl IntoIterator<Item = ((ProcessId, Place), Nanos)>) {
+    let (end, label) = (extent(builder).end, builder.labels.add(NOT_IN_THE_FILE, Kind::Unrecorded, Shape::None));
+    for ((process, place), last) in known_until.into_iter().filter(|&(_, last)| last < end) {
+        builder.add(process, place, Span::new(Interval::new(last, end), label));
+    }
 }
 
 /// Whether a call lies between the begin and the end of a stream capture, and so only added to a graph.
@@ -226,22 +233,15 @@ fn extent(builder: &TraceBuilder) -> Interval {
 /// that end at different times: each is unknown from its last work to the end of the trace.
 pub fn mark_ends(builder: &mut TraceBuilder) {
     let mut last_known = BTreeMap::new();
-    let mut end = Nanos(i64::MIN);
     for (key, spans) in builder.tracks() {
         let Some(last) = spans.iter().map(|span| span.time.end).max() else { continue };
-        end = end.max(last);
         if key.layer != Layer::Notes {
             let known = (key.layer == Layer::Work, last);
             let entry = last_known.entry((key.process, key.place)).or_insert(known);
             *entry = known.max(*entry);
         }
     }
-    let label = builder.labels.add(NOT_IN_THE_FILE, Kind::Unrecorded, Shape::None);
-    for ((process, place), (_, last)) in last_known {
-        if last < end {
-            builder.add(process, place, Span::new(Interval::new(last, end), label));
-        }
-    }
+    mark_rest(builder, last_known.into_iter().map(|(place, (_, last))| (place, last)));
 }
 
 /// A stream runs its work in the order of the calls. So an operation with no time ran after its own call and the

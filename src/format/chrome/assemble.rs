@@ -79,7 +79,7 @@ pub fn assemble(document: Document) -> Result<Trace, Problem> {
     builder.meta.warnings.extend(events.damage.warning());
     builder.meta.warnings.extend(unknown_gpu_rows(&meanings));
     let is_whole_import = !events.damage.cut_off && !is_own_export;
-    let stops = if is_whole_import { stopped::calls_stop(&builder) } else { Vec::new() };
+    let stops = if is_whole_import { stopped::calls_stop(&builder) } else { BTreeMap::new() };
     if events.damage.cut_off || header.gpu_recording_stopped() && stops.is_empty() {
         unrecorded::mark_ends(&mut builder);
     }
