@@ -19,8 +19,11 @@ struct Pipe {
     has_ended: bool,
 }
 
-/// By device and inode. Each has a lock of its own, since a read can wait for long.
-static PIPES: Mutex<BTreeMap<(u64, u64), Arc<Mutex<Pipe>>>> = Mutex::new(BTreeMap::new());
+/// A device and an inode.
+type Key = (u64, u64);
+
+/// Each has a lock of its own, since a read can wait for long.
+static PIPES: Mutex<BTreeMap<Key, Arc<Mutex<Pipe>>>> = Mutex::new(BTreeMap::new());
 
 const UNPOISONED: &str = "no holder of the lock panics";
 
@@ -59,7 +62,7 @@ pub fn is_pipe(path: &Path) -> bool {
 }
 
 /// `None` for what can be opened again from its start.
-fn key_of(path: &Path) -> io::Result<Option<(u64, u64)>> {
+fn key_of(path: &Path) -> io::Result<Option<Key>> {
     let key = |about: Metadata| (about.dev(), about.ino());
     if path == Path::new("-") {
         return Ok(Some(key(open_file(path)?.metadata()?)));
