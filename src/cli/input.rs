@@ -30,7 +30,7 @@ pub struct ScenarioOptions {
     /// Give a scenario's parameter a value
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment, help_heading = "Scenarios")]
     pub parameters: Vec<(String, String)>,
-    /// The device to simulate and predict for, from `cuwhy calibrate` [default: an H100]
+    /// The device's figures, from `cuwhy calibrate` [default: what a GPU reports; simulated, an H100]
     #[arg(long, value_name = "FILE", help_heading = "Scenarios")]
     profile: Option<PathBuf>,
 }
@@ -63,7 +63,7 @@ enum BackendName {
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum TimingName {
-    /// `cupti` where it is found and `clock` would leave much as bounds
+    /// `cupti` where it is found and `clock` would leave an expectation, or much of the run, in doubt
     Auto,
     /// Built-in kernels read the device's clock, and events time other work
     Clock,

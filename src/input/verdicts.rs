@@ -10,8 +10,11 @@ use crate::runner::correlation;
 use crate::scenario::{Claim, Expectation, Hazards, Plan};
 use crate::trace::{
     CallId, Certainty, Check, Correlation, Interval, Kind, Nanos, Place, ProcessId, ReadResult, Source, Span, SpanRef,
-    Trace, Verdict,
+    Timing, Trace, Verdict,
 };
+
+/// An event before a copy can happen up to this long before the copy starts, while its engine takes over.
+const EVENT_LEAD: Nanos = Nanos::micros(15);
 
 /// Whether the claim is true, if the run tells, and why.
 struct Judgement {
@@ -113,7 +116,8 @@ impl<'a> Judge<'a> {
         let span = self.trace.span(at);
         let (call, took) = (span.time, span.time.duration());
         let last_end = self.last_end_of_work(call).filter(|_| self.trace.label(&span).kind == Kind::Call);
-        let own_work_began = self.work.get(&step).is_some_and(|work| work.iter().any(|own| own.time.start < call.end));
+        let began = |own: &Span| self.trace.label(own).certainty != Certainty::Inferred && own.time.start < call.end;
+        let own_work_began = self.work.get(&step).is_some_and(|work| work.iter().any(began));
         let by_rule = self.blocking.of_call(self.trace, at).is_some();
         Some(match last_end {
             _ if by_rule && (last_end.is_some() || (own_work_began && took >= LONG_CALL)) => {
@@ -169,18 +173,35 @@ impl<'a> Judge<'a> {
         self.plan.steps_named(name).map(correlation).flat_map(of_step).collect()
     }
 
+    /// The part of a span in which its work is known to have run.
+    fn surely(&self, span: Span) -> Option<Span> {
+        let label = self.trace.label(&span);
+        let by_events = matches!(label.kind, Kind::Copy | Kind::Memset)
+            && self.trace.run.as_ref().is_some_and(|run| matches!(run.timing, Timing::DeviceClock | Timing::Events));
+        let start = if by_events { (span.time.start + EVENT_LEAD).min(span.time.end) } else { span.time.start };
+        (label.certainty == Certainty::Exact).then_some(Span { time: Interval { start, ..span.time }, ..span })
+    }
+
+    /// All the time in which it may have run. Of an inferred start, only that it followed its call is known.
+    fn possibly(&self, span: Span) -> Option<Span> {
+        let is_inferred = self.trace.label(&span).certainty == Certainty::Inferred;
+        let call = span.correlation.and_then(|step| self.calls.get(&step)).filter(|_| is_inferred);
+        let start = call.map_or(span.time.start, |&call| self.trace.span(call).time.start);
+        Some(Span { time: Interval { start, ..span.time }, ..span })
+    }
+
     fn overlap(&self, first: &str, second: &str) -> Judgement {
         let sides = [self.spans_of(first), self.spans_of(second)];
-        let longest = |keep: &dyn Fn(&Span) -> bool| {
-            longest_overlap(sides.each_ref().map(|side| side.iter().copied().filter(keep)))
+        let longest = |part: fn(&Self, Span) -> Option<Span>| {
+            longest_overlap(sides.each_ref().map(|side| side.iter().filter_map(move |&span| part(self, span))))
         };
-        let proven = longest(&|span| self.trace.label(span).certainty == Certainty::Exact);
+        let proven = longest(Self::surely);
         // A kernel's first blocks take the places of the last one's as those leave, which is no overlap to speak of.
         let slack = self.trace.run.as_ref().and_then(|run| run.clock_uncertainty).unwrap_or_default();
         if proven > slack {
             judged(true, format!("they ran together for {proven}"))
-        } else if longest(&|_| true) > slack {
-            judged(None, "only bounds overlap, and a bound may include waiting")
+        } else if longest(Self::possibly) > slack {
+            judged(None, "they may have run together, but no exact times show it")
         } else {
             judged(false, "they never ran together")
         }
@@ -203,4 +224,48 @@ fn longest_overlap(sides: [impl Iterator<Item = Span>; 2]) -> Nanos {
         own.truncate(2);
     }
     longest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scenario::SourceFile;
+    use crate::trace::{Label, Process, Run, Shape, StreamId, ThreadId, TraceBuilder};
+
+    /// The verdict on `NoOverlap` of two copies, both called at time zero. The first runs from 10 to 200 µs.
+    fn no_overlap(timing: Timing, certainty: Certainty, second_start: i64) -> Verdict {
+        let text = r#"(buffers: {"host": Pinned("4 B"), "x": Device("4 B")}, expect: [NoOverlap("up", "down")], steps: [
+            Named("up", MemcpyAsync(from: "host", to: "x")), Named("down", MemcpyAsync(from: "x", to: "host")),
+        ])"#;
+        let plan = Plan::new(SourceFile::new("test.ron", text), &[]).unwrap();
+        let mut builder = TraceBuilder::default();
+        let process = builder.meta.add_process(Process::default());
+        for (step, work, certainty) in [(0, (10, 200), Certainty::Exact), (1, (second_start, 400), certainty)] {
+            let call = builder.labels.add("cudaMemcpyAsync", Kind::Call, Shape::None);
+            let name = builder.labels.intern_name("copy");
+            let copy = builder.labels.intern(Label { certainty, ..Label::new(name, Kind::Copy, Shape::None) });
+            let stream = Place::Stream(StreamId { number: step.into(), ..StreamId::default() });
+            for (place, label, (start, end)) in [(Place::Thread(ThreadId(0)), call, (0, 2)), (stream, copy, work)] {
+                let span = Span::new(Interval::new(Nanos::micros(start), Nanos::micros(end)), label);
+                builder.add(process, place, Span { correlation: Some(correlation(CallIndex(step))), ..span });
+            }
+        }
+        let mut trace = builder.finish();
+        trace.run = Some(Run { timing, clock_uncertainty: Some(Nanos::micros(4)), ..Run::default() });
+        add(&mut trace, &plan, &Hazards::default());
+        trace.run.unwrap().checks[0].verdict
+    }
+
+    #[test]
+    fn copies_that_were_measured_to_overlap_fail_no_overlap() {
+        let verdicts = |timing| [20, 190, 205].map(|start| no_overlap(timing, Certainty::Exact, start));
+        assert_eq!(verdicts(Timing::Cupti), [Verdict::Failed, Verdict::Failed, Verdict::Passed]);
+        assert_eq!(verdicts(Timing::DeviceClock), [Verdict::Failed, Verdict::Undecided, Verdict::Passed]);
+    }
+
+    #[test]
+    fn an_inferred_start_proves_nothing_either_way() {
+        let verdicts = [20, 205].map(|start| no_overlap(Timing::DeviceClock, Certainty::Inferred, start));
+        assert_eq!(verdicts, [Verdict::Undecided; 2]);
+    }
 }

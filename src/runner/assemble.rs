@@ -3,6 +3,7 @@
 use super::bounds::settle;
 use super::pass::{Pass, correlation};
 use super::{Machine, names};
+use crate::collector::Basis;
 use crate::model::{Call, CallIndex, StreamIndex};
 use crate::scenario::{ActionIndex, Op, Plan};
 use crate::trace::{
@@ -32,7 +33,7 @@ pub fn trace(plan: &Plan, machine: &Machine, mut pass: Pass) -> Trace {
     if pass.failure.is_some() {
         assembly.add_unfinished(&pass);
     }
-    assembly.add_work(&mut pass);
+    assembly.add_work(machine, &mut pass);
     assembly.add_inner_work(&pass);
     assembly.add_steps(&pass);
     assembly.add_ranges(&pass);
@@ -113,10 +114,15 @@ impl Assembly<'_> {
         }
     }
 
-    fn add_work(&mut self, pass: &mut Pass) {
+    fn add_work(&mut self, machine: &Machine, pass: &mut Pass) {
         let plan = self.plan;
         let mut spans = std::mem::take(&mut pass.work);
-        let certainties = settle(plan, pass, &mut spans);
+        let certainties = match &machine.premises {
+            Some(premises) if spans.iter().any(|span| span.basis != Basis::Exact) => {
+                settle(plan, premises, pass, &mut spans)
+            }
+            _ => vec![Certainty::Exact; spans.len()],
+        };
         let mut looks = vec![None; plan.actions.len()];
         for (span, certainty) in spans.into_iter().zip(certainties) {
             let step = CallIndex(span.work.step);
@@ -127,7 +133,7 @@ impl Assembly<'_> {
                 let label = names::work_label(plan, plan.action(action), &mut self.builder.labels);
                 *known.insert(self.look(action, label, place))
             });
-            if certainty == Certainty::Bound {
+            if certainty != Certainty::Exact {
                 look.label = self.builder.labels.intern(Label { certainty, ..*self.builder.labels.get(look.label) });
             }
             self.push(step, span.time, look);

@@ -1,28 +1,27 @@
-//! Decides which spans are only bounds.
+//! Decides which spans are exact, which inferred, and which only bounds.
 //!
 //! Events say when an operation's stream got to it, not when it got the engine or the multiprocessors that it needs.
 //! So they give its own time only if nothing else wanted the same resource meanwhile, or it is known to have come after.
 
 use super::pass::Pass;
-use super::starts::{self, SLOW_CALL};
+use super::starts::{self, Premises, SLOW_CALL};
 use crate::collector::{Basis, WorkId, WorkSpan};
-use crate::model::{Call, CallIndex, Resource, is_staged};
+use crate::model::{Call, CallIndex, Program, Resource, Work, is_staged};
 use crate::scenario::{Op, Plan};
-use crate::trace::{Certainty, DeviceId, Direction, Interval, Nanos};
+use crate::trace::{Certainty, DeviceId, Interval, Nanos};
 
 /// Consecutive operations' spans overlap by about this much without having competed.
 const TOUCHING: Nanos = Nanos::micros(2);
 
 /// Replaces each whole graph's span with one for each node that it stands for, gives a start to those that have only
 /// an end, and judges every span.
-pub fn settle(plan: &Plan, pass: &Pass, spans: &mut Vec<WorkSpan>) -> Vec<Certainty> {
-    if spans.iter().all(|span| span.basis == Basis::Exact) {
-        return vec![Certainty::Exact; spans.len()];
-    }
+pub fn settle(plan: &Plan, premises: &Premises, pass: &Pass, spans: &mut Vec<WorkSpan>) -> Vec<Certainty> {
     spans.sort_by_key(|span| (span.work.step, span.basis == Basis::WholeGraph, span.work.node));
-    let launches = spans.chunk_by(|a, b| a.work.step == b.work.step);
-    *spans = launches.flat_map(|launch| spread_over_nodes(plan, launch)).collect();
-    let likely = starts::narrow(plan, pass, spans);
+    let asked_about = starts::must_be_measured(plan);
+    let spread =
+        |launch: &[WorkSpan]| spread_over_nodes(plan, launch, !asked_about.contains(&CallIndex(launch[0].work.step)));
+    *spans = spans.chunk_by(|a, b| a.work.step == b.work.step).flat_map(spread).collect();
+    let likely = starts::narrow(premises, pass, spans);
 
     let action = |span: &WorkSpan| plan.action(plan.work_of(CallIndex(span.work.step), span.work.node));
     // One that blocked has ended with its call.
@@ -31,19 +30,19 @@ pub fn settle(plan: &Plan, pass: &Pass, spans: &mut Vec<WorkSpan>) -> Vec<Certai
         pass.step(CallIndex(span.work.step)).is_some_and(is_slow)
     };
     let judge = |(span, likely): (&WorkSpan, &Option<Interval>)| {
-        let is_doubted = match (span.basis, &action(span).op) {
-            (Basis::Exact, _) => false,
-            (Basis::WholeGraph, _) | (_, Op::Launch { .. } | Op::Blas { .. }) => true,
+        match (span.basis, &action(span).op) {
+            (Basis::Exact, _) => Certainty::Exact,
+            (Basis::WholeGraph, _) | (_, Op::Launch { .. } | Op::Blas { .. }) => Certainty::Bound,
             // The host stages the first piece before the engine starts, or the last after it has ended.
-            (_, Op::Copy { from, to, .. }) if is_staged(from.memory, to.memory) => true,
-            (Basis::Events, _) => waited_for_call(span),
-            (Basis::EndEvent | Basis::Return, _) => likely.is_none(),
-        };
-        if is_doubted { Certainty::Bound } else { Certainty::Exact }
+            (_, Op::Copy { from, to, .. }) if is_staged(from.memory, to.memory) => Certainty::Bound,
+            (Basis::Events, _) if waited_for_call(span) => Certainty::Bound,
+            (Basis::Events, _) => Certainty::Exact,
+            (Basis::EndEvent | Basis::Return, _) => likely.map_or(Certainty::Bound, |_| Certainty::Inferred),
+        }
     };
     let mut certainties: Vec<_> = spans.iter().zip(&likely).map(judge).collect();
 
-    let resource = |span: &WorkSpan| Some((action(span).device, resource_of(&action(span).op)?));
+    let resource = |span: &WorkSpan| Some((action(span).device, work_of(&premises.program, span.work).resource()?));
     let mut users: Vec<((DeviceId, Resource), Nanos, usize)> =
         spans.iter().enumerate().filter_map(|(index, span)| Some((resource(span)?, span.time.start, index))).collect();
     users.sort_unstable();
@@ -59,22 +58,22 @@ pub fn settle(plan: &Plan, pass: &Pass, spans: &mut Vec<WorkSpan>) -> Vec<Certai
         }
     }
     for ((span, likely), certainty) in spans.iter_mut().zip(likely).zip(&certainties) {
-        span.time = likely.filter(|_| *certainty == Certainty::Exact).unwrap_or(span.time);
+        span.time = likely.filter(|_| *certainty == Certainty::Inferred).unwrap_or(span.time);
     }
     certainties
 }
 
-fn resource_of(op: &Op) -> Option<Resource> {
-    match op {
-        Op::Copy { from, to, .. } => Resource::of_copy(Direction::between(from.memory, to.memory, false)),
-        Op::Memset { region, .. } => Some(Resource::of_memset(region.memory)),
-        Op::HostFunction { .. } => None,
-        _ => Some(Resource::Multiprocessors),
-    }
+fn work_of(program: &Program, WorkId { step, node }: WorkId) -> &Work {
+    program.work(match program.call(CallIndex(step)) {
+        Call::Submit { work, .. } => work,
+        Call::GraphLaunch { graph, .. } => program.graphs[graph.index()][node as usize].work,
+        other => unreachable!("{other:?} has no work"),
+    })
 }
 
-/// A node that doesn't time itself lies after the nodes before it and before the nodes after it.
-fn spread_over_nodes(plan: &Plan, launch: &[WorkSpan]) -> Vec<WorkSpan> {
+/// A node that doesn't time itself lies inside its graph's launch. If the graph's order is trusted, it also lies after
+/// the nodes before it and before the nodes after it.
+fn spread_over_nodes(plan: &Plan, launch: &[WorkSpan], trusts_order: bool) -> Vec<WorkSpan> {
     let (whole, timed) = launch.split_last().expect("a chunk is not empty");
     let (Basis::WholeGraph, Op::Order(Call::GraphLaunch { graph, .. })) =
         (whole.basis, &plan.step(CallIndex(whole.work.step)).op)
@@ -85,6 +84,9 @@ fn spread_over_nodes(plan: &Plan, launch: &[WorkSpan]) -> Vec<WorkSpan> {
     let mut spans: Vec<_> =
         (0..nodes.len() as u32).map(|node| WorkSpan { work: WorkId { node, ..whole.work }, ..*whole }).collect();
     timed.iter().for_each(|span| spans[span.work.node as usize] = *span);
+    if !trusts_order {
+        return spans;
+    }
     let edges = || {
         nodes
             .iter()
@@ -112,20 +114,35 @@ mod tests {
     use super::*;
     use crate::model::Profile;
     use crate::runner::sim::Simulator;
+    use crate::runner::starts::Delays;
     use crate::runner::{Device, PassKind};
     use crate::scenario::{SourceFile, gallery};
-    use crate::trace::Certainty::{Bound, Exact};
+    use crate::trace::Certainty::{Bound, Exact, Inferred};
 
     fn micros(start: i64, end: i64) -> Interval {
         Interval::new(Nanos::micros(start), Nanos::micros(end))
     }
 
     fn plan(steps: &str) -> Plan {
+        expecting(steps, "")
+    }
+
+    fn expecting(steps: &str, expected: &str) -> Plan {
         let declared = r#"streams: {"s": NonBlocking, "t": NonBlocking}, buffers: {
             "host": Pinned("4 B"), "work": Device("4 B"),
             "input": Pinned("8 MiB"), "pageable": Pageable("8 MiB"), "large": Device("8 MiB"),
+            "far": Buffer(memory: Device, size: "4 B", device: 1),
         }"#;
-        Plan::new(SourceFile::new("test.ron", &format!("({declared}, steps: [{steps}])")), &[]).unwrap()
+        Plan::new(SourceFile::new("test.ron", &format!("({declared}, steps: [{steps}], expect: [{expected}])")), &[])
+            .unwrap()
+    }
+
+    fn settle_with(delays: Delays, plan: &Plan, pass: &Pass, spans: &mut Vec<WorkSpan>) -> Vec<Certainty> {
+        super::settle(plan, &Premises { program: plan.lower(Profile::h100()).unwrap(), delays }, pass, spans)
+    }
+
+    fn settle(plan: &Plan, pass: &Pass, spans: &mut Vec<WorkSpan>) -> Vec<Certainty> {
+        settle_with(Delays::of(Profile::h100()), plan, pass, spans)
     }
 
     const UP: &str = r#"MemcpyAsync(from: "host", to: "work", stream: "s"),"#;
@@ -141,8 +158,24 @@ mod tests {
         assert_eq!(judged, [Bound, Bound, Exact, Exact, Bound]);
     }
 
+    #[test]
+    fn a_peer_copy_shares_the_download_engine() {
+        let peer = r#"MemcpyPeerAsync(from: "work", to: "far", stream: "t"),"#;
+        let spin = r#"Launch(kernel: Spin(time: "100 us"), stream: "s"),"#;
+        let beside = |step: &str, basis| {
+            let span = |(step, basis)| WorkSpan { work: WorkId { step, node: 0 }, time: micros(5, 100), basis };
+            let pass = Pass::of_steps(vec![micros(0, 2), micros(2, 4)]);
+            settle(&plan(&[peer, step].concat()), &pass, &mut (0..).zip([Basis::Events, basis]).map(span).collect())
+        };
+        assert_eq!([beside(DOWN, Basis::Events), beside(spin, Basis::Exact)], [[Bound; 2], [Exact; 2]]);
+    }
+
     /// Settles copies of which only the ends are known. Each row is a call's start and end, and its work's end.
     fn by_ends(steps: &str, rows: &[[i64; 3]]) -> Vec<(Certainty, Interval)> {
+        by_ends_with(Delays::of(Profile::h100()), steps, rows)
+    }
+
+    fn by_ends_with(delays: Delays, steps: &str, rows: &[[i64; 3]]) -> Vec<(Certainty, Interval)> {
         let pass = Pass::of_steps(rows.iter().map(|&[start, end, _]| micros(start, end)).collect());
         let span = |(step, &[start, _, end]): (u32, &[i64; 3])| WorkSpan {
             work: WorkId { step, node: 0 },
@@ -150,7 +183,10 @@ mod tests {
             basis: Basis::EndEvent,
         };
         let mut spans = (0..).zip(rows).map(span).collect();
-        settle(&plan(steps), &pass, &mut spans).into_iter().zip(spans.iter().map(|span| span.time)).collect()
+        settle_with(delays, &plan(steps), &pass, &mut spans)
+            .into_iter()
+            .zip(spans.iter().map(|span| span.time))
+            .collect()
     }
 
     const LARGE: &str = r#"MemcpyAsync(from: "input", to: "large", stream: "s"),"#;
@@ -161,7 +197,20 @@ mod tests {
         let found = by_ends(&[LARGE, RIVAL, DOWN].concat(), &[[0, 4, 160], [5, 9, 320], [10, 14, 200]]);
         let after_rival = Interval::new(Nanos(162_500), Nanos::micros(320));
         let beside_upload = Interval::new(Nanos(175_500), Nanos::micros(193));
-        assert_eq!(found, [(Exact, micros(4, 160)), (Exact, after_rival), (Exact, beside_upload)]);
+        assert_eq!(found, [(Inferred, micros(4, 160)), (Inferred, after_rival), (Inferred, beside_upload)]);
+    }
+
+    #[test]
+    fn a_device_with_no_profile_gets_no_delays() {
+        let rows = [[0, 4, 160], [5, 9, 320], [10, 14, 200]];
+        let found = by_ends_with(Delays::default(), &[LARGE, RIVAL, DOWN].concat(), &rows);
+        assert_eq!(found, [micros(4, 160), micros(160, 320), micros(160, 200)].map(|time| (Inferred, time)));
+    }
+
+    #[test]
+    fn turns_are_told_at_any_speed_of_link() {
+        let second = |ends: [i64; 2]| by_ends(&[LARGE, RIVAL].concat(), &[[0, 4, ends[0]], [5, 9, ends[1]]])[1].0;
+        assert_eq!([[30, 60], [1400, 2800], [2500, 2800]].map(second), [Inferred, Inferred, Bound]);
     }
 
     #[test]
@@ -181,13 +230,14 @@ mod tests {
 
     #[test]
     fn from_the_simulators_ends_alone_its_starts_are_found_or_bounded() {
-        let (mut exact, profile) = (0, Profile::h100());
+        let (mut inferred, profile) = (0, Profile::h100());
         for entry in gallery::ENTRIES {
             let plan = Plan::new(entry.source(), &[]).unwrap();
-            if !starts::turns_are_known(&plan) {
+            if !starts::turns_are_known(&plan, profile) {
                 continue;
             }
-            let mut simulator = Simulator::new(&plan, plan.lower(profile).unwrap(), profile).unwrap();
+            let program = plan.lower(profile).unwrap();
+            let mut simulator = Simulator::new(&plan, program.clone(), profile).unwrap();
             let mut pass = simulator.run_pass(PassKind::Timed, &mut |_| Ok(())).unwrap();
             pass.work.sort_by_key(|span| span.work);
             let blur = |&span: &WorkSpan| {
@@ -204,31 +254,35 @@ mod tests {
             let certainties = settle(&plan, &pass, &mut spans);
             for ((found, truth), certainty) in spans.iter().zip(&pass.work).zip(certainties) {
                 // The simulator has none of the delays of a download beside an upload.
-                let op = &plan.step(CallIndex(found.work.step)).op;
-                let tolerance = if resource_of(op) == Some(Resource::DownloadEngine) { 20_000 } else { 6_000 };
+                let resource = work_of(&program, found.work).resource();
+                let tolerance = if resource == Some(Resource::DownloadEngine) { 20_000 } else { 6_000 };
                 let is_right = match certainty {
-                    Exact => (found.time.duration() - truth.time.duration()).0.abs() <= tolerance,
-                    Bound | Certainty::Inferred => found.time.hull(truth.time) == found.time,
+                    Exact => found == truth,
+                    Inferred => (found.time.duration() - truth.time.duration()).0.abs() <= tolerance,
+                    Bound => found.time.hull(truth.time) == found.time,
                 };
                 assert!(is_right, "{}: {found:?} is {certainty:?} for {:?}", entry.name, truth.time);
-                exact += usize::from(certainty == Exact && found.basis != Basis::Exact);
+                inferred += usize::from(certainty == Inferred);
             }
         }
-        assert!(exact > 50, "only {exact} transfers were exact");
+        assert!(inferred > 50, "only {inferred} transfers were inferred");
     }
 
     #[test]
-    fn a_graphs_copy_is_bounded_by_the_kernels_around_it() {
+    fn a_graphs_copy_is_bounded_by_the_kernels_around_it_unless_that_is_the_question() {
         let spin = r#"Launch(kernel: Spin(time: "10 us"), stream: "s"),"#;
-        let plan =
-            plan(&format!(r#"Capture(graph: "g", stream: "s", steps: [{spin}{UP}{spin}]), GraphLaunch(graph: "g")"#));
-        let span = |node, time, basis| WorkSpan { work: WorkId { step: 1, node }, time, basis };
-        let mut spans = vec![
-            span(0, micros(0, 100), Basis::WholeGraph),
-            span(0, micros(5, 15), Basis::Exact),
-            span(2, micros(80, 90), Basis::Exact),
-        ];
-        assert_eq!(settle(&plan, &Pass::default(), &mut spans), [Exact, Bound, Exact]);
-        assert_eq!(spans[1].time, micros(15, 80));
+        let steps = format!(
+            r#"Capture(graph: "g", stream: "s", steps: [{spin}{UP}{spin}]), Named("g", GraphLaunch(graph: "g"))"#
+        );
+        for (expected, time) in [("", micros(15, 80)), (r#"NoOverlap("g", "g")"#, micros(0, 100))] {
+            let span = |node, time, basis| WorkSpan { work: WorkId { step: 1, node }, time, basis };
+            let mut spans = vec![
+                span(0, micros(0, 100), Basis::WholeGraph),
+                span(0, micros(5, 15), Basis::Exact),
+                span(2, micros(80, 90), Basis::Exact),
+            ];
+            assert_eq!(settle(&expecting(&steps, expected), &Pass::default(), &mut spans), [Exact, Bound, Exact]);
+            assert_eq!(spans[1].time, time);
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Measures a GPU and its host into a profile, by running the scenarios in assets/calibrate/.
 
-use super::cuda::{Card, Gpu, find_driver};
+use super::cuda::{Gpu, find_driver};
 use super::pass::Pass;
 use super::{Device, Options, PassKind, RunError};
 use crate::model::{CallIndex, HostCosts, Latencies, Profile, Rates};
@@ -27,28 +27,7 @@ pub fn calibrate(options: &Options, observer: &Observer) -> Result<Profile, RunE
         card = gpu.hardware.devices.first().cloned();
         timed_passes(plan, gpu, observer)
     })?;
-    let Card {
-        name,
-        capability,
-        memory,
-        multiprocessors,
-        threads_per_multiprocessor,
-        blocks_per_multiprocessor,
-        pageable_access,
-    } = card.expect("a GPU ran the scenarios");
-    let flops = measured.rates.flops * f64::from(multiprocessors) / f64::from(measured.multiprocessors);
-    Ok(Profile {
-        name,
-        memory,
-        multiprocessors,
-        threads_per_multiprocessor,
-        blocks_per_multiprocessor,
-        pageable_access,
-        // Devices before compute capability 8.0 reserve none.
-        reserved_shared: if capability.0 >= 8 { measured.reserved_shared } else { Bytes(0) },
-        rates: Rates { flops: flops.round(), ..measured.rates },
-        ..measured
-    })
+    Ok(card.expect("a GPU ran the scenarios").with_speeds_of(&measured))
 }
 
 fn timed_passes(plan: &Plan, mut device: impl Device, observer: &Observer) -> Result<Vec<Pass>, RunError> {

@@ -4,6 +4,7 @@ mod assemble;
 mod bounds;
 mod calibrate;
 pub mod cuda;
+mod fitted;
 mod names;
 mod pass;
 mod results;
@@ -11,6 +12,7 @@ mod sim;
 mod starts;
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +22,8 @@ use self::pass::Pass;
 pub use self::pass::correlation;
 use self::results::Results;
 use self::sim::Simulator;
-use crate::model::Profile;
+use self::starts::Premises;
+use crate::model::{Profile, Program};
 use crate::scenario::{self, Hazards, Plan, ScenarioError};
 use crate::trace::{Cancelled, DeviceInfo, Observer, Source, Timing, Trace};
 
@@ -42,9 +45,9 @@ pub struct Options {
     pub repeat: Option<u32>,
     /// Passes with no timing on the GPU: by default, as many as timed ones.
     pub uninstrumented: Option<u32>,
-    /// By default the device's clock, and CUPTI where it is found and events would leave much as bounds.
+    /// By default the device's clock, and CUPTI where it is found and events would leave too much in doubt.
     pub timing: Option<Timing>,
-    /// For the simulator, in place of the built-in H100.
+    /// The device to simulate, in place of the built-in H100. On a GPU, it gives the delays in an inferred start.
     pub profile: Option<Profile>,
     /// The `cuwhy` program, which runs each GPU run in a process of its own. By default, the one on `PATH`.
     pub program: Option<PathBuf>,
@@ -81,6 +84,9 @@ struct Machine {
     devices: Vec<DeviceInfo>,
     driver: Option<String>,
     pageable_access: bool,
+    /// These two are `None` for the simulator, which knows every start.
+    premises: Option<Rc<Premises>>,
+    profile: Option<String>,
 }
 
 trait Device {
@@ -104,15 +110,7 @@ trait Device {
 pub fn run(plan: &Plan, options: &Options, mut observer: Observer) -> Result<(Trace, Hazards), RunError> {
     let profile = options.profile.as_ref().unwrap_or_else(|| Profile::h100());
     let program = plan.lower(profile)?;
-    let start = || {
-        cuda::find_driver()?;
-        Gpu::start(
-            plan,
-            options,
-            options.timing.unwrap_or_else(|| cuda::suited_timing(plan, &program, profile)),
-            &observer,
-        )
-    };
+    let start = || start_gpu(plan, options, (&program, profile), &observer);
     let gpu = match options.backend {
         Backend::Sim => None,
         Backend::Cuda => Some(start()?),
@@ -141,6 +139,27 @@ pub fn run(plan: &Plan, options: &Options, mut observer: Observer) -> Result<(Tr
         other => other?,
     };
     Ok((trace, hazards))
+}
+
+/// CUPTI must be asked for before the worker starts, and only the worker can say what the GPU is. So the timing is
+/// chosen for the `assumed` device, and the worker starts again if the real one calls for another.
+fn start_gpu<'a>(
+    plan: &'a Plan,
+    options: &Options,
+    assumed: (&Program, &Profile),
+    observer: &Observer,
+) -> Result<Gpu<'a>, RunError> {
+    cuda::find_driver()?;
+    let suited = |program, profile| options.timing.unwrap_or_else(|| cuda::suited_timing(plan, program, profile));
+    let guess = suited(assumed.0, assumed.1);
+    let gpu = Gpu::start(plan, options, guess, observer)?;
+    let timing =
+        if gpu.fitted.profile == *assumed.1 { guess } else { suited(&gpu.premises.program, &gpu.fitted.profile) };
+    if timing == guess {
+        return Ok(gpu);
+    }
+    drop(gpu);
+    Gpu::start(plan, options, timing, observer)
 }
 
 /// Timed and uninstrumented passes alternate, so that a drift in the machine's speed touches both alike.

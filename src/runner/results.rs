@@ -20,6 +20,7 @@ impl<'a> Results<'a> {
             source: plan.source.text().to_owned(),
             parameters: plan.parameters.clone(),
             timing: machine.timing,
+            profile: machine.profile.clone(),
             checks,
             ..Run::default()
         };

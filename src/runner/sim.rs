@@ -39,6 +39,8 @@ impl Device for Simulator<'_> {
             devices: vec![device; self.plan.devices.len()],
             driver: None,
             pageable_access: self.profile.pageable_access,
+            premises: None,
+            profile: None,
         }
     }
 

@@ -84,6 +84,39 @@ fn events_alone_give_bounds_which_decide_nothing() {
 }
 
 #[test]
+#[ignore = "needs a GPU and CUPTI"]
+fn no_overlap_fails_on_copies_that_overlap() {
+    for (second_stream, verdict) in [("t", Verdict::Failed), ("s", Verdict::Passed)] {
+        let (_folder, path) = saved(format!(
+            r#"(streams: {{"s": NonBlocking, "t": NonBlocking}}, buffers: {{
+                "in": Pinned("32 MiB"), "out": Pinned("32 MiB"), "x": Device("32 MiB"), "y": Device("32 MiB"),
+            }}, steps: [
+                Named("up", MemcpyAsync(from: "in", to: "x", stream: "s")),
+                Named("down", MemcpyAsync(from: "y", to: "out", stream: "{second_stream}")),
+            ], expect: [NoOverlap("up", "down")])"#
+        ));
+        for (asked, used) in [(None, Timing::Cupti), (Some(Timing::DeviceClock), Timing::DeviceClock)] {
+            let mut input = input(&path, Backend::Cuda, &[]);
+            input.running.timing = asked;
+            let trace = load(&input);
+            let run = trace.run.as_ref().unwrap();
+            assert_eq!((run.timing, run.checks[0].verdict), (used, verdict), "{}", run.checks[0].message);
+            assert_eq!(certainties(&trace, Kind::Copy), [Certainty::Exact; 2]);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_start_that_nothing_asks_about_is_inferred_and_the_run_names_its_profile() {
+    let trace = load(&input("pipeline", Backend::Cuda, &[("streams", "1")]));
+    let found = certainties(&trace, Kind::Copy);
+    assert!(found.contains(&Certainty::Inferred) && !found.contains(&Certainty::Exact), "{found:?}");
+    let profile = trace.run.as_ref().unwrap().profile.as_ref().unwrap();
+    assert!(trace.meta.device_names().iter().all(|name| profile.contains(name)), "{profile}");
+}
+
+#[test]
 #[ignore = "needs a GPU"]
 fn a_short_kernel_reads_true() {
     let trace = measure(r#"(steps: [Launch(kernel: Spin(time: "5 us")), DeviceSynchronize])"#);

@@ -7,8 +7,9 @@ use crate::model::{Call, CallIndex, Profile, Program, Resource, Role, Work, simu
 use crate::record::{Scope, TimedOperation};
 use crate::runner::RunError;
 use crate::runner::pass::{InnerWork, Pass};
+use crate::runner::starts::must_be_measured;
 use crate::scenario::{Op, Plan};
-use crate::trace::{Interval, Memory, Nanos, Timing};
+use crate::trace::{Memory, Nanos, Timing};
 
 /// A start later than this after an operation's turn is a wait, and not the driver's own delay.
 const LONGEST_LATENCY: Nanos = Nanos::micros(20);
@@ -29,10 +30,13 @@ pub fn scope(plan: &Plan) -> Scope {
     if needs_kernels { Scope::Operations } else { Scope::Transfers }
 }
 
-/// CUPTI is slow to start and its times come last, so it is used only for kernels that can't time themselves, or
-/// where events would leave a hundredth of the run in doubt. The simulator says if they would.
+/// CUPTI is slow to start and its times come last. So it is used only for kernels that can't time themselves, for
+/// transfers that an expectation asks about, or where events would leave a hundredth of the run in doubt. The
+/// simulator says if they would.
 pub fn suited_timing(plan: &Plan, program: &Program, profile: &Profile) -> Timing {
-    let needs_it = scope(plan) == Scope::Operations || events_leave_much_in_doubt(program, profile);
+    let needs_it = scope(plan) == Scope::Operations
+        || must_be_measured(plan).into_iter().any(|step| is_left_to_cupti(plan, step))
+        || events_leave_much_in_doubt(program, profile);
     if needs_it { Timing::Cupti } else { Timing::DeviceClock }
 }
 
@@ -57,16 +61,19 @@ fn events_leave_much_in_doubt(program: &Program, profile: &Profile) -> bool {
     doubts.sum::<Nanos>() > LEAST_DOUBT.max(schedule.end() / 100)
 }
 
-/// Gives each step the operations that its thread submitted during it. `operations` are in the order of their calls.
-pub fn add_work(plan: &Plan, pass: &mut Pass, operations: &[TimedOperation]) -> Result<(), RunError> {
-    let is_left_to_cupti = |&(step, _): &(CallIndex, Interval)| match &plan.step(step).op {
+fn is_left_to_cupti(plan: &Plan, step: CallIndex) -> bool {
+    match &plan.step(step).op {
         Op::Order(Call::GraphLaunch { graph, .. }) => {
             plan.graphs[graph.index()].nodes.iter().any(|node| !plan.action(node.action).op.can_time_itself())
         }
         op => op.work_stream().is_some() && !op.can_time_itself() && sees(op),
-    };
+    }
+}
+
+/// Gives each step the operations that its thread submitted during it. `operations` are in the order of their calls.
+pub fn add_work(plan: &Plan, pass: &mut Pass, operations: &[TimedOperation]) -> Result<(), RunError> {
     let mut taken_whole = HashSet::default();
-    for (step, call) in pass.steps().filter(is_left_to_cupti).collect::<Vec<_>>() {
+    for (step, call) in pass.steps().filter(|&(step, _)| is_left_to_cupti(plan, step)).collect::<Vec<_>>() {
         let thread = pass.system_threads.get(&plan.thread_of(step).0).copied();
         let called = |operation: &TimedOperation| operation.call.map(|(_, time)| time.start);
         let later = &operations[operations.partition_point(|operation| called(operation) < Some(call.start))..];
@@ -107,7 +114,7 @@ mod tests {
     use super::*;
     use crate::collector::Record;
     use crate::scenario::{SourceFile, gallery};
-    use crate::trace::{Kind, Shape, ThreadId};
+    use crate::trace::{Interval, Kind, Shape, ThreadId};
 
     fn plan(steps: &str) -> Plan {
         let declared = r#"buffers: {"host": Pinned("4 B"), "x": Device("4 B")}"#;
@@ -121,10 +128,9 @@ mod tests {
             suited_timing(&plan, &plan.lower(Profile::h100()).unwrap(), Profile::h100())
         };
         assert_eq!(["pipeline-pageable", "cublas-dot"].map(timing), [Timing::Cupti; 2]);
-        assert_eq!(
-            ["pipeline", "pipeline-legacy", "device-filling", "tiny-graph"].map(timing),
-            [Timing::DeviceClock; 4]
-        );
+        // Their expectations hold copies against kernels.
+        assert_eq!(["pipeline-legacy", "device-copy"].map(timing), [Timing::Cupti; 2]);
+        assert_eq!(["pipeline", "one-stream", "device-filling", "tiny-graph"].map(timing), [Timing::DeviceClock; 4]);
     }
 
     #[test]

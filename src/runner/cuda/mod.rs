@@ -6,6 +6,8 @@ mod cupti;
 mod protocol;
 mod worker;
 
+use std::rc::Rc;
+
 use self::child::Child;
 pub use self::child::WORKER_COMMAND;
 pub(super) use self::cupti::suited_timing;
@@ -13,7 +15,9 @@ pub use self::protocol::{Card, Hardware};
 use self::protocol::{Reply, Request};
 pub(super) use self::worker::find_driver;
 pub use self::worker::serve;
+use super::fitted::{Fitted, fit};
 use super::pass::{Failure, Pass};
+use super::starts::{Premises, turns_are_known};
 use super::{Device, Machine, Options, PassKind, RunError};
 use crate::record::{OperationProbe, is_being_profiled};
 use crate::scenario::Plan;
@@ -24,6 +28,8 @@ pub(super) struct Gpu<'a> {
     probe: Option<OperationProbe>,
     child: Child,
     pub hardware: Hardware,
+    pub fitted: Fitted,
+    pub premises: Rc<Premises>,
     timing: Timing,
 }
 
@@ -64,14 +70,17 @@ impl<'a> Gpu<'a> {
         };
         let (mut child, hardware) = greet(command, observer)?;
         plan.check_fits(&hardware.devices.iter().map(|card| card.memory).collect::<Vec<_>>(), None)?;
+        let fitted = fit(options.profile.as_ref(), &hardware.devices[..plan.devices.len()]);
+        let premises = Rc::new(Premises { program: plan.lower(&fitted.profile)?, delays: fitted.delays });
         child.ask(&Request::Load {
             path: plan.source.path.clone(),
             text: plan.source.text().to_owned(),
             parameters: plan.parameters.clone().into_iter().collect(),
             timing,
+            turns_are_known: turns_are_known(plan, &fitted.profile),
         });
         match child.reply(|| observer.check())? {
-            Reply::Loaded => Ok(Self { plan, probe, child, hardware, timing }),
+            Reply::Loaded => Ok(Self { plan, probe, child, hardware, fitted, premises, timing }),
             other => Err(unexpected(&other)),
         }
     }
@@ -86,6 +95,8 @@ impl Device for Gpu<'_> {
             devices: devices.iter().map(Card::info).collect(),
             driver: Some(format!("{major}.{minor}")),
             pageable_access: devices.iter().all(|card| card.pageable_access),
+            premises: Some(Rc::clone(&self.premises)),
+            profile: Some(self.fitted.description.clone()),
         }
     }
 

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::collector::{Closing, Record};
+use crate::model::{Profile, Rates};
 use crate::runner::PassKind;
 use crate::runner::pass::Failure;
 use crate::trace::{Bytes, DeviceInfo, Nanos, Timing};
@@ -20,6 +21,7 @@ pub enum Request {
         text: String,
         parameters: Vec<(String, String)>,
         timing: Timing,
+        turns_are_known: bool,
     },
     Pass(PassKind),
 }
@@ -59,6 +61,23 @@ pub struct Card {
 }
 
 impl Card {
+    /// What the device reports of itself, and for the rest another profile's figures.
+    pub fn with_speeds_of(&self, other: &Profile) -> Profile {
+        let flops = other.rates.flops * f64::from(self.multiprocessors) / f64::from(other.multiprocessors);
+        Profile {
+            name: self.name.clone(),
+            memory: self.memory,
+            multiprocessors: self.multiprocessors,
+            threads_per_multiprocessor: self.threads_per_multiprocessor,
+            blocks_per_multiprocessor: self.blocks_per_multiprocessor,
+            pageable_access: self.pageable_access,
+            // Devices before compute capability 8.0 reserve none.
+            reserved_shared: if self.capability.0 >= 8 { other.reserved_shared } else { Bytes(0) },
+            rates: Rates { flops: flops.round(), ..other.rates },
+            ..other.clone()
+        }
+    }
+
     pub fn info(&self) -> DeviceInfo {
         DeviceInfo {
             name: self.name.clone(),

@@ -70,6 +70,8 @@ struct DeviceClock {
     tie_stamps: DeviceStamps,
     /// `%globaltimer` less the events' clock, and how far off that may be.
     tie: (i64, Nanos),
+    /// A reading of the device's clock is behind by up to this.
+    timer_step: Nanos,
     idle_uncertainty: Nanos,
     /// A probe that was left in a busy queue.
     stuck: Option<Event>,
@@ -86,7 +88,7 @@ impl DeviceClock {
         let (stream, base) = (Stream::new(StreamKind::NonBlocking, 0)?, Event::new(true)?);
         let for_copies = Stream::new(StreamKind::NonBlocking, 0)?;
         base.record(stream).and_then(|()| base.synchronize())?;
-        Ok(Self {
+        let clock = Self {
             context,
             stream,
             spin,
@@ -96,9 +98,11 @@ impl DeviceClock {
             stamps: DeviceStamps::new(context, for_copies, slots)?,
             tie_stamps: DeviceStamps::new(context, for_copies, TIE_KERNELS as usize)?,
             tie: (0, Nanos::ZERO),
+            timer_step: Nanos::ZERO,
             idle_uncertainty: Nanos::ZERO,
             stuck: None,
-        })
+        };
+        Ok(Self { timer_step: clock.measure_timer_step()?, ..clock })
     }
 
     fn time_of(&self, event: Event) -> Option<DeviceTime> {
@@ -141,28 +145,44 @@ impl DeviceClock {
             self.idle_uncertainty = uncertainty;
             self.tie = self.measure_tie()?;
         }
-        let anchor = Anchor { device, host: Nanos(host), uncertainty: uncertainty + self.tie.1 };
+        let anchor = Anchor { device, host: Nanos(host), uncertainty: uncertainty + self.tie.1 + self.timer_step };
         Ok((uncertainty <= self.idle_uncertainty + LOOSENESS).then_some(anchor))
     }
 
-    /// A kernel's readings lie between the events on either side of it. Each spins long enough for the next to be
-    /// queued behind it, so that no launch delay widens the gaps.
-    fn measure_tie(&self) -> Cuda<(i64, Nanos)> {
+    /// Runs kernels that spin for `time`, each between two probes. Gives what each read at its start and its end.
+    fn spin_between_probes(&self, time: Nanos) -> Cuda<Vec<(i64, i64)>> {
         self.probes[0].record(self.stream)?;
         let slots = (0..TIE_KERNELS).map(Slot);
         for (slot, after) in slots.clone().zip(&self.probes[1..]) {
-            let mut arguments = [Nanos::micros(8).0 as u64, self.tie_stamps.address(slot), 0];
+            let mut arguments = [time.0 as u64, self.tie_stamps.address(slot), 0];
             kernels::launch(self.spin, ([1; 3], [32, 1, 1], Bytes(0)), self.stream, &mut arguments)?;
             after.record(self.stream)?;
         }
         self.stream.synchronize()?;
         self.tie_stamps.fetch(0..TIE_KERNELS, true)?;
-        let offsets = slots.zip(self.probes.windows(2)).filter_map(|(slot, around)| {
-            let (start, end) = self.tie_stamps.read(slot)?;
+        slots.map(|slot| self.tie_stamps.read(slot).ok_or_else(unreadable_clock)).collect()
+    }
+
+    /// A kernel that spins for a nanosecond ends once the clock has moved, so it reads a whole step at least. That is
+    /// about a microsecond on older GPUs.
+    fn measure_timer_step(&self) -> Cuda<Nanos> {
+        let lengths = self.spin_between_probes(Nanos(1))?.into_iter().map(|(start, end)| Nanos(end - start));
+        lengths.min().ok_or_else(unreadable_clock)
+    }
+
+    /// A kernel's readings lie between the events on either side of it. Each spins long enough for the next to be
+    /// queued behind it, so that no launch delay widens the gaps.
+    fn measure_tie(&self) -> Cuda<(i64, Nanos)> {
+        let readings = self.spin_between_probes(Nanos::micros(8))?;
+        let offsets = readings.into_iter().zip(self.probes.windows(2)).filter_map(|((start, end), around)| {
             Some((end - self.time_of(around[1])?.0, start - self.time_of(around[0])?.0))
         });
-        agreed(offsets).ok_or_else(|| CudaError::other("the device's clock can't be read"))
+        agreed(offsets).ok_or_else(unreadable_clock)
     }
+}
+
+fn unreadable_clock() -> CudaError {
+    CudaError::other("the device's clock can't be read")
 }
 
 pub struct CudaClocks {

@@ -42,7 +42,9 @@ fn obey(socket: &UnixStream, hardware: &Hardware) -> Result<(), RunError> {
     // A runner that has gone away is noticed by the next `receive`.
     let say = |reply| drop(protocol::send(socket, &reply));
     say(Reply::Found(hardware.clone()));
-    let Ok(Request::Load { path, text, parameters, timing }) = protocol::receive(socket) else { return Ok(()) };
+    let Ok(Request::Load { path, text, parameters, timing, turns_are_known }) = protocol::receive(socket) else {
+        return Ok(());
+    };
     let mut plan = Plan::new(SourceFile::new(path, &text), &parameters)?;
     plan.inherit_settings();
     if timing == Timing::Cupti {
@@ -50,7 +52,7 @@ fn obey(socket: &UnixStream, hardware: &Hardware) -> Result<(), RunError> {
     }
     let for_collector = socket.try_clone().map_err(|error| RunError::Gpu(error.to_string()))?;
     let batches = move |records| drop(protocol::send(&for_collector, &Reply::Records(records)));
-    let session = Session::open(&plan, hardware, timing, batches)?;
+    let session = Session::open(&plan, hardware, timing, turns_are_known, batches)?;
     say(Reply::Loaded);
     while let Ok(Request::Pass(kind)) = protocol::receive(socket) {
         say(session.run_pass(kind)?);

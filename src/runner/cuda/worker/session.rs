@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::blas::{BlasHandle, Cublas};
 use super::clocks::{CudaClocks, Instruments};
@@ -27,6 +27,8 @@ pub struct Session<'a> {
     pub launches_block: bool,
     /// If so, a copy or memset needs no event before it.
     pub turns_are_known: bool,
+    /// These get one even so.
+    pub must_be_measured: HashSet<CallIndex>,
     /// These two are by device.
     pub contexts: Vec<Context>,
     pub kernels: Vec<Kernels>,
@@ -45,6 +47,7 @@ impl<'a> Session<'a> {
         plan: &'a Plan,
         hardware: &Hardware,
         timing: Timing,
+        turns_are_known: bool,
         batches: impl FnMut(Vec<Record>) + Send + 'static,
     ) -> Result<Self, RunError> {
         let contexts = (0..plan.devices.len()).map(Context::primary).collect::<Cuda<Vec<_>>>()?;
@@ -84,7 +87,8 @@ impl<'a> Session<'a> {
             plan,
             timing,
             launches_block: plan.model_settings().launch_blocking,
-            turns_are_known: starts::turns_are_known(plan),
+            turns_are_known,
+            must_be_measured: starts::must_be_measured(plan),
             contexts,
             kernels,
             streams,

@@ -258,7 +258,9 @@ impl Caller<'_> {
         let submit = |caller: &mut Self| caller.session.submit(caller.thread, action, reporting, &mut caller.callbacks);
         let Some((slot, _)) = reserved else {
             let is_transfer = matches!(action.op, Op::Copy { .. } | Op::Memset { .. });
-            let by_end = is_transfer && self.session.timing != trace::Timing::Events;
+            let by_end = is_transfer
+                && self.session.timing != trace::Timing::Events
+                && !self.session.must_be_measured.contains(&CallIndex(self.step));
             return self.bracket(action, if by_end { Basis::EndEvent } else { Basis::Events }, submit);
         };
         self.timed(submit)?;
