@@ -7,7 +7,7 @@ use cuwhy::runner::{self, Backend};
 use cuwhy::scenario::{Plan, SourceFile, hazards};
 use cuwhy::trace::Observer;
 use divan::Bencher;
-use workload::scenario::{looped, written_out};
+use workload::scenario::{Crowd, looped, written_out};
 
 #[global_allocator]
 static ALLOCATOR: divan::AllocProfiler = divan::AllocProfiler::system();
@@ -35,6 +35,21 @@ fn check_a_loop(bencher: Bencher, steps: usize) {
 #[divan::bench(args = [100_000, 1_000_000], sample_count = 3)]
 fn check_written_out(bencher: Bencher, steps: usize) {
     check(bencher, source(written_out(steps)));
+}
+
+/// Launches on 1,024 streams.
+fn crowd(bencher: Bencher, launches: usize, shape: Crowd) {
+    check(bencher, source(shape.scenario(launches)));
+}
+
+#[divan::bench(args = Crowd::ALL, sample_count = 3)]
+fn check_64_000_launches(bencher: Bencher, shape: Crowd) {
+    crowd(bencher, 64_000, shape);
+}
+
+#[divan::bench(args = Crowd::ALL, sample_count = 3)]
+fn check_640_000_launches(bencher: Bencher, shape: Crowd) {
+    crowd(bencher, 640_000, shape);
 }
 
 /// From the text to the trace, hazards included.

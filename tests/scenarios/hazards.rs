@@ -1,4 +1,4 @@
-use crate::cuwhy;
+use crate::{assert_expectations_hold, cuwhy, simulate};
 
 /// The exit code and the text, unwrapped, of `cuwhy check` on steps that start on line 3.
 fn check(steps: &[&str]) -> (i32, String) {
@@ -96,4 +96,13 @@ fn a_free_that_does_not_wait_for_the_work_is_a_hazard() {
     for (work, free) in [(&*pooled, r#"Free(buffer: "new")"#), (across, r#"Free(buffer: "far")"#)] {
         assert_fixed_by(&[work, free], &["Free on line 4", SYNC], &[work, SYNC, free]);
     }
+}
+
+#[test]
+fn a_later_step_in_its_stream_does_not_hide_a_named_steps_race() {
+    let trace = simulate(&format!(
+        r#"(streams: {{"a": NonBlocking}}, buffers: {{"host": Pinned("1 MiB"), "work": Device("1 MiB")}},
+            steps: [Named("first", {UPLOAD}), {UPLOAD}, {OVERWRITE}], expect: [Hazard("first")])"#
+    ));
+    assert_expectations_hold(&trace);
 }

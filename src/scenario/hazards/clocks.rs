@@ -1,8 +1,9 @@
 //! Vector clocks, with one counter for each line along which things happen in turn: a thread, a stream, or one
 //! stream's part of a captured graph. An operation's clock is kept only until its last use.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
+use super::vector::VectorClock;
 use crate::model::{Call, CallIndex, Graph, GraphIndex, OperationIndex, StreamIndex, ThreadIndex};
 use crate::scenario::{ActionIndex, Op, Plan};
 
@@ -15,14 +16,14 @@ pub struct Stamp {
 
 #[derive(Debug, Clone, Default)]
 struct Kept {
-    clock: Vec<u32>,
+    clock: VectorClock,
     /// The operation's own, if it is work.
     stamp: Option<Stamp>,
 }
 
 pub struct Clocks {
     /// What each thread knows to have ended.
-    threads: Vec<Vec<u32>>,
+    threads: Vec<VectorClock>,
     /// Of the operation or host access at hand.
     current: Kept,
     kept: Vec<Kept>,
@@ -31,18 +32,9 @@ pub struct Clocks {
     places: Vec<u32>,
     uses: Vec<u32>,
     graph_lines: HashMap<(GraphIndex, StreamIndex), u32>,
-    /// By thread and line: the last work that the thread put there, and its step.
-    launched: Vec<Vec<Option<(u32, CallIndex)>>>,
-}
-
-/// Returns whether `into` learned anything.
-fn merge(into: &mut [u32], from: &[u32]) -> bool {
-    let mut learned = false;
-    for (mine, &theirs) in into.iter_mut().zip(from) {
-        learned |= theirs > *mine;
-        *mine = theirs.max(*mine);
-    }
-    learned
+    /// By thread: the work that it submitted, in order, and the step of each. Only timed ranges need it.
+    launched: Vec<Vec<(Stamp, CallIndex)>>,
+    has_timers: bool,
 }
 
 impl Clocks {
@@ -61,14 +53,15 @@ impl Clocks {
             }
         }
         Self {
-            threads: vec![vec![0; lines]; plan.threads.len()],
+            threads: vec![VectorClock::zero(lines); plan.threads.len()],
             current: Kept::default(),
             kept: Vec::new(),
             free: Vec::new(),
             places: vec![0; uses.len()],
             uses,
             graph_lines,
-            launched: vec![vec![None; lines]; plan.threads.len()],
+            launched: vec![Vec::new(); plan.threads.len()],
+            has_timers: plan.ranges.iter().any(|range| range.timed),
         }
     }
 
@@ -80,7 +73,7 @@ impl Clocks {
 
     /// Returns whether the edge orders anything that wasn't already.
     pub fn follow(&mut self, earlier: OperationIndex) -> bool {
-        let learned = merge(&mut self.current.clock, &self.kept[self.places[earlier.index()] as usize].clock);
+        let learned = self.current.clock.merge(&self.kept[self.places[earlier.index()] as usize].clock);
         self.release(earlier);
         learned
     }
@@ -93,19 +86,23 @@ impl Clocks {
             _ => self.threads.len() as u32 + stream.0,
         };
         let stamp = self.count_on(line);
-        self.launched[thread.index()][line as usize] = Some((stamp.count, step));
+        if self.has_timers {
+            self.launched[thread.index()].push((stamp, step));
+        }
         stamp
     }
 
     pub fn tick_on_host(&mut self, thread: ThreadIndex) -> Stamp {
         self.begin(thread);
-        self.threads[thread.index()][thread.index()] += 1;
-        self.count_on(thread.0)
+        let stamp = self.count_on(thread.0);
+        self.threads[thread.index()].set(stamp.line, stamp.count);
+        stamp
     }
 
     fn count_on(&mut self, line: u32) -> Stamp {
-        self.current.clock[line as usize] += 1;
-        *self.current.stamp.insert(Stamp { line, count: self.current.clock[line as usize] })
+        let count = self.current.clock.get(line) + 1;
+        self.current.clock.set(line, count);
+        *self.current.stamp.insert(Stamp { line, count })
     }
 
     pub fn keep_for(&mut self, operation: OperationIndex) {
@@ -130,9 +127,9 @@ impl Clocks {
     /// Returns whether it learned anything.
     pub fn wait(&mut self, thread: ThreadIndex, operation: OperationIndex, itself: bool) -> bool {
         let (known, kept) = (&mut self.threads[thread.index()], &self.kept[self.places[operation.index()] as usize]);
-        let learned = merge(known, &kept.clock);
+        let learned = known.merge(&kept.clock);
         if let Some(Stamp { line, count }) = kept.stamp.filter(|_| !itself) {
-            known[line as usize] = count - 1;
+            known.set(line, count - 1);
         }
         self.release(operation);
         learned
@@ -140,11 +137,11 @@ impl Clocks {
 
     pub fn hand_over(&mut self, from: ThreadIndex, to: ThreadIndex) {
         self.begin(from);
-        merge(&mut self.threads[to.index()], &self.current.clock);
+        self.threads[to.index()].merge(&self.current.clock);
     }
 
     /// By line: how much happened before the thing at hand.
-    pub fn current(&self) -> &[u32] {
+    pub fn current(&self) -> &VectorClock {
         &self.current.clock
     }
 
@@ -154,8 +151,9 @@ impl Clocks {
 
     /// On each line, the last step from `first` on whose work the thread doesn't know to have ended.
     pub fn unfinished_since(&self, thread: ThreadIndex, first: CallIndex) -> Vec<CallIndex> {
-        let launched = self.launched[thread.index()].iter().zip(&self.threads[thread.index()]);
-        let unfinished = launched.filter_map(|(last, &known)| last.filter(|&(count, _)| count > known));
-        unfinished.map(|(_, step)| step).filter(|&step| step >= first).collect()
+        let (known, mut lines) = (&self.threads[thread.index()], HashSet::default());
+        let since = self.launched[thread.index()].iter().rev().take_while(|&&(_, step)| step >= first);
+        let unfinished = since.filter(|(stamp, _)| stamp.count > known.get(stamp.line) && lines.insert(stamp.line));
+        unfinished.map(|&(_, step)| step).collect()
     }
 }

@@ -8,13 +8,15 @@ mod findings;
 #[cfg(test)]
 mod oracle;
 mod shadow;
+mod trail;
+mod vector;
 
 use foldhash::{HashMap, HashSet};
 
 use self::clocks::Clocks;
 use self::findings::{Fault, Findings};
-use self::shadow::{Shadow, Touch};
-use super::{Access, ActionIndex, Op, Plan, Region};
+use self::shadow::{Shadow, Touch, Watch};
+use super::{Access, ActionIndex, Claim, Op, Plan, Region};
 use crate::model::{Call, CallIndex, Graph, Hold, OperationIndex, Program, Release, Role, Rule, ThreadIndex};
 use crate::trace::{Check, DeviceId, Memory};
 
@@ -85,8 +87,16 @@ fn walk(plan: &Plan, program: &Program, pageable_access: bool, order: Order, rep
         timers.entry(range.steps.end - 1).or_default().push(index);
     }
     let clocks = Clocks::new(plan, &graph, holds.iter().map(|(_, hold)| hold.operation));
-    let mut walker =
-        Walker { plan, graph: &graph, pageable_access, clocks, shadow: Shadow::default(), peers: Vec::new(), report };
+    let mut walker = Walker {
+        plan,
+        graph: &graph,
+        pageable_access,
+        clocks,
+        shadow: Shadow::default(),
+        watches: watches(plan),
+        peers: Vec::new(),
+        report,
+    };
     let (mut holds, mut operations) = (holds.into_iter().peekable(), graph.since(0).peekable());
     for step in steps {
         let thread = plan.thread_of(step);
@@ -104,12 +114,25 @@ fn walk(plan: &Plan, program: &Program, pageable_access: bool, order: Order, rep
     }
 }
 
+fn watches(plan: &Plan) -> HashMap<CallIndex, Watch> {
+    let (mut watches, mut made) = (HashMap::<CallIndex, Watch>::default(), HashMap::default());
+    for expectation in &plan.expectations {
+        let Claim::Hazard(name) = &expectation.claim else { continue };
+        for step in plan.steps_named(name) {
+            let (watch, new) = (watches.entry(step).or_default(), Watch(made.len() as u32 + 1));
+            *watch = *made.entry((*watch, name)).or_insert(new);
+        }
+    }
+    watches
+}
+
 struct Walker<'a> {
     plan: &'a Plan,
     graph: &'a Graph,
     pageable_access: bool,
     clocks: Clocks,
     shadow: Shadow,
+    watches: HashMap<CallIndex, Watch>,
     peers: Vec<(DeviceId, DeviceId)>,
     report: &'a mut dyn FnMut(CallIndex, Fault),
 }
@@ -121,8 +144,12 @@ fn is_read_in_call(op: &Op, region: &Region, access: Access) -> bool {
 }
 
 impl Walker<'_> {
+    fn watch(&self, step: CallIndex) -> Watch {
+        self.watches.get(&step).copied().unwrap_or_default()
+    }
+
     fn operation(&mut self, step: CallIndex, thread: ThreadIndex, operation: OperationIndex, node: u32) {
-        let plan = self.plan;
+        let (plan, watch) = (self.plan, self.watch(step));
         let entry = self.graph.operation(operation);
         let edges = self.graph.edges(operation);
         self.clocks.begin(thread);
@@ -140,14 +167,14 @@ impl Walker<'_> {
                 let op = &plan.action(action).op;
                 let accesses = op.accesses().into_iter();
                 for (region, access) in accesses.filter(|(region, access)| !is_read_in_call(op, region, *access)) {
-                    self.touch(region, Touch { step, action, access, stamp });
+                    self.touch(region, Touch { step, action, access, stamp, watch });
                 }
                 self.check_reach(step, action);
             }
             (_, &Op::Allocate { buffer, stream: Some(_) } | &Op::Free { buffer, stream: Some(_) }) => {
                 let action = plan.steps[step.index()];
                 let stamp = self.clocks.tick(plan, step, action, thread);
-                self.touch(plan.whole(buffer), Touch { step, action, access: Access::Write, stamp });
+                self.touch(plan.whole(buffer), Touch { step, action, access: Access::Write, stamp, watch });
             }
             _ => {}
         }
@@ -157,6 +184,7 @@ impl Walker<'_> {
     /// What the thread itself does in the call, and what it learns by waiting.
     fn call(&mut self, step: CallIndex, thread: ThreadIndex, hold: Option<Hold>) {
         let (action, op) = (self.plan.steps[step.index()], &self.plan.step(step).op);
+        let watch = self.watch(step);
         let orders_something = hold.is_some_and(|hold| match hold.release {
             Release::Ended => self.clocks.wait(thread, hold.operation, true),
             Release::StagedInTurn => self.clocks.wait(thread, hold.operation, false),
@@ -177,14 +205,14 @@ impl Walker<'_> {
             // It has waited for one device at most, and for a pool's memory not at all.
             Op::Free { buffer, stream: None } | Op::Unregister { buffer } => {
                 let stamp = self.clocks.tick_on_host(thread);
-                self.touch(self.plan.whole(buffer), Touch { step, action, access: Access::Write, stamp });
+                self.touch(self.plan.whole(buffer), Touch { step, action, access: Access::Write, stamp, watch });
             }
             Op::EnablePeerAccess { peer } => self.peers.push((self.plan.action(action).device, peer)),
             Op::HostRead { .. } | Op::HostWrite { .. } | Op::Copy { .. } => {
                 let (region, access) = op.accesses()[0];
                 if !matches!(op, Op::Copy { .. }) || is_read_in_call(op, &region, access) {
                     let stamp = self.clocks.tick_on_host(thread);
-                    self.touch(region, Touch { step, action, access, stamp });
+                    self.touch(region, Touch { step, action, access, stamp, watch });
                 }
             }
             _ => {}

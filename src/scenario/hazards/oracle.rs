@@ -6,7 +6,7 @@ use super::{Fault, Order, walk};
 use crate::model::Profile;
 use crate::scenario::{Plan, SourceFile};
 
-const STREAMS: [&str; 5] = ["default", "b0", "b1", "n0", "n1"];
+const STREAMS: [&str; 14] = ["default", "b0", "b1", "n0", "n1", "b2", "n2", "n3", "n4", "n5", "n6", "n7", "n8", "n9"];
 const BUFFERS: [&str; 3] = ["device", "pinned", "pageable"];
 const ELEMENTS: usize = 12;
 
@@ -28,8 +28,8 @@ fn is_ordered(first: usize, second: usize) -> bool {
     first == second || (first == 0 && is_blocking(second)) || (second == 0 && is_blocking(first))
 }
 
-fn random_step(random: &mut fastrand::Rng, before: &[Step], records: &mut [Option<usize>; 3]) -> Step {
-    let (index, stream, event) = (before.len(), random.usize(..STREAMS.len()), random.usize(..3));
+fn random_step(random: &mut fastrand::Rng, streams: usize, before: &[Step], records: &mut [Option<usize>; 3]) -> Step {
+    let (index, stream, event) = (before.len(), random.usize(..streams), random.usize(..3));
     let (on, size) = (format!("stream: \"{}\"", STREAMS[stream]), random.usize(1..4));
     let entries = |keep: &dyn Fn(usize) -> bool| (0..index).filter(|&i| before[i].stream.is_some_and(keep)).collect();
     let (host, kind, uploads) = (random.usize(1..3), random.usize(..14), random.bool());
@@ -122,14 +122,17 @@ fn races_agree_with_the_oracle() {
     let mut racing_steps = 0;
     for seed in 0..400 {
         let (mut random, mut steps, mut records) = (fastrand::Rng::with_seed(seed), Vec::new(), [None; 3]);
-        for _ in 0..40 {
-            steps.push(random_step(&mut random, &steps, &mut records));
+        // Many streams bring in the index. Where each step is asked about by name, no access may hide another.
+        let (streams, asks_by_name) = ([5, STREAMS.len()][seed as usize % 2], seed % 3 == 0);
+        for _ in 0..60 {
+            steps.push(random_step(&mut random, streams, &steps, &mut records));
         }
+        let named: String = (0..).zip(&steps).map(|(n, step)| format!("Named(\"{n}\", {}),\n", step.text)).collect();
+        let asked: String = (0..steps.len()).filter(|_| asks_by_name).map(|n| format!("Hazard(\"{n}\"),")).collect();
         let text = format!(
-            r#"(streams: {{"b0": Blocking, "b1": Blocking, "n0": NonBlocking, "n1": NonBlocking}},
+            r#"(streams: {{"b": Stream(kind: Blocking, count: 3), "n": Stream(kind: NonBlocking, count: 10)}},
                 buffers: {{"device": Device("48 B"), "pinned": Pinned("48 B"), "pageable": Pageable("48 B")}},
-                steps: [{}])"#,
-            steps.iter().map(|step| step.text.as_str()).collect::<Vec<_>>().join(",\n")
+                steps: [{named}], expect: [{asked}])"#
         );
         let plan = Plan::new(SourceFile::new("random.ron", &text), &[]).unwrap();
         let mut found = BTreeSet::new();
@@ -142,6 +145,8 @@ fn races_agree_with_the_oracle() {
         let later_steps = |pairs: &BTreeSet<(usize, usize)>| pairs.iter().map(|pair| pair.1).collect::<BTreeSet<_>>();
         assert!(found.is_subset(&expected), "seed {seed}: {:?}\n{text}", found.difference(&expected));
         assert_eq!(later_steps(&found), later_steps(&expected), "seed {seed}\n{text}");
+        let all_steps = |pairs: &BTreeSet<(usize, usize)>| BTreeSet::from_iter(pairs.iter().flat_map(|&(a, b)| [a, b]));
+        assert!(!asks_by_name || all_steps(&found) == all_steps(&expected), "seed {seed}\n{text}");
         racing_steps += later_steps(&found).len();
     }
     assert!(racing_steps > 500, "the scenarios must have races to find");
