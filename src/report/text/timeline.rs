@@ -41,7 +41,7 @@ impl Mark {
         let Some((_, class)) = cell.main else { return Self::Idle };
         let eighths = ((8.0 * cell.busy.share_of(width)).round() as usize).max(1);
         match class {
-            Class::Inferred(_) => Self::Inferred,
+            Class::Inferred(_) if eighths > 4 => Self::Inferred,
             Class::Bound => Self::Bound,
             Class::Unrecorded => Self::Unrecorded,
             Class::Blocked if eighths > 4 => Self::Blocked,
