@@ -13,7 +13,8 @@ pub struct VectorClock(Vec<Rc<[u32; BLOCK]>>);
 
 impl VectorClock {
     pub fn zero(lines: usize) -> Self {
-        Self(vec![Rc::new([0; BLOCK]); lines.div_ceil(BLOCK)])
+        let zeros = Rc::new([0; BLOCK]);
+        Self(vec![zeros; lines.div_ceil(BLOCK)])
     }
 
     pub fn get(&self, line: u32) -> u32 {
