@@ -107,6 +107,17 @@ fn it_suspends_resumes_and_resizes() {
 }
 
 #[test]
+fn the_first_key_after_a_resize_is_heard() {
+    let mut pty = opened(cuwhy(&["pipeline"]));
+    for rows in 30..35 {
+        let has_footer =
+            |pty: &Pty| pty.emulator.screen().contents_between(rows - 1, 0, rows - 1, 160).contains("quit");
+        pty.resize(160, rows).wait_until(has_footer);
+        pty.send("?").wait_for("Esc close").send("?").wait_for("q quit");
+    }
+}
+
+#[test]
 fn an_editor_gets_the_terminal_and_its_save_reruns() {
     let (_folder, file) = scenario_file();
     let mut command = cuwhy(&[file.to_str().unwrap()]);

@@ -1,7 +1,8 @@
 //! The threads that wait for keys, for signals and for a hang-up.
 
-use std::io::{self, Write};
-use std::os::fd::OwnedFd;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::Duration;
 
@@ -27,11 +28,14 @@ pub(super) struct Keyboard {
 
 impl Keyboard {
     pub fn start() -> io::Result<Self> {
-        let terminal = system::keyboard()?;
+        let (terminal, (resizes, on_resize)) = (system::keyboard()?, UnixStream::pair()?);
+        resizes.set_nonblocking(true)?;
+        let watch = signal_hook::low_level::pipe::register(SIGWINCH, on_resize)?;
         let ((send, batches), (handled, turns)) = (bounded(1), bounded(1));
         thread::spawn(move || {
             let mut reply = BackgroundReply::default();
-            while send.send(read_batch(&terminal, &mut reply)).is_ok() && turns.recv().is_ok() {}
+            while send.send(read_batch(&terminal, &resizes, &mut reply)).is_ok() && turns.recv().is_ok() {}
+            signal_hook::low_level::unregister(watch);
         });
         Ok(Self { batches, handled })
     }
@@ -42,8 +46,9 @@ impl Keyboard {
 }
 
 /// crossterm spins for good on a terminal that has hung up, so the waiting is done here, and it is only asked to parse.
-fn read_batch(terminal: &OwnedFd, reply: &mut BackgroundReply) -> io::Result<Vec<Input>> {
-    let has_event = |wait, patience| match system::has_hung_up(terminal, wait) {
+/// A resize ends the wait too: crossterm misses a key that it finds together with one.
+fn read_batch(terminal: &OwnedFd, mut resizes: &UnixStream, reply: &mut BackgroundReply) -> io::Result<Vec<Input>> {
+    let has_event = |wait: Wait, patience| match system::has_hung_up(terminal, wait) {
         true => Err(io::Error::from(rustix::io::Errno::IO)),
         false => event::poll(patience),
     };
@@ -53,7 +58,8 @@ fn read_batch(terminal: &OwnedFd, reply: &mut BackgroundReply) -> io::Result<Vec
             batch.extend(reply.sift(event::read()?));
         } else if batch.is_empty() {
             // crossterm can leave the end of a long burst unread until the next key. With no patience, that would spin.
-            has_event(Wait::ForInput, Duration::from_millis(20))?;
+            has_event(Wait::ForInput(resizes.as_fd()), Duration::from_millis(20))?;
+            let _ = resizes.read(&mut [0; 64]);
         } else {
             break;
         }
@@ -108,7 +114,7 @@ pub(super) struct SignalWatch {
 
 impl SignalWatch {
     pub fn start() -> io::Result<Self> {
-        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT, SIGWINCH])?;
+        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT])?;
         let (handle, (send, received)) = (signals.handle(), unbounded());
         let hang_up = send.clone();
         thread::spawn(move || system::has_hung_up(io::stdout(), Wait::ForHangUp).then(|| hang_up.send(SIGHUP)));

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crossbeam_channel::{Receiver, select_biased};
-use signal_hook::consts::{SIGCONT, SIGHUP, SIGTSTP, SIGWINCH};
+use signal_hook::consts::{SIGCONT, SIGHUP, SIGTSTP};
 
 use super::{App, Effect, Ending, Error};
 use events::{Input, Keyboard, SignalWatch};
@@ -49,7 +49,6 @@ fn draw_and_listen(app: &mut App, wakes: &Receiver<()>) -> Result<Ending, Error>
                 Ok(SIGTSTP) => suspend(&session, &mut screen)?,
                 // Something else stopped us, and the shell has had the terminal since.
                 Ok(SIGCONT) => lend(&session, &mut screen, || ())?,
-                Ok(SIGWINCH) => {}
                 Ok(signal) => return Ok(Ending::Signal(signal)),
                 Err(_) => return Err(Error::Crashed),
             },

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 
 /// The terminal that crossterm reads keys from and makes raw.
@@ -16,26 +16,28 @@ pub(super) fn keyboard() -> io::Result<OwnedFd> {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Wait {
+pub(super) enum Wait<'a> {
     Not,
-    ForInput,
+    /// On the terminal, or on this.
+    ForInput(BorrowedFd<'a>),
     ForHangUp,
 }
 
 /// Whether the terminal's other end has closed, as when an SSH connection drops. Only the session's leader is sure to
 /// get SIGHUP for that.
 pub(super) fn has_hung_up(terminal: impl AsFd, wait: Wait) -> bool {
-    let (events, timeout) = match wait {
-        Wait::Not => (0, 0),
-        Wait::ForInput => (libc::POLLIN, -1),
-        Wait::ForHangUp => (0, -1),
+    // `poll` passes over a negative descriptor.
+    let (events, other, timeout) = match wait {
+        Wait::Not => (0, -1, 0),
+        Wait::ForInput(other) => (libc::POLLIN, other.as_raw_fd(), -1),
+        Wait::ForHangUp => (0, -1, -1),
     };
-    let mut watched = libc::pollfd { fd: terminal.as_fd().as_raw_fd(), events, revents: 0 };
-    // SAFETY: it is given one valid entry.
-    while unsafe { libc::poll(&mut watched, 1, timeout) } < 0
+    let mut watched = [terminal.as_fd().as_raw_fd(), other].map(|fd| libc::pollfd { fd, events, revents: 0 });
+    // SAFETY: it is given two valid entries.
+    while unsafe { libc::poll(watched.as_mut_ptr(), 2, timeout) } < 0
         && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
     {}
-    watched.revents & (libc::POLLHUP | libc::POLLERR) != 0
+    watched[0].revents & (libc::POLLHUP | libc::POLLERR) != 0
 }
 
 const CRASHES: [c_int; 5] = [libc::SIGABRT, libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
