@@ -2,23 +2,22 @@
 
 mod live;
 mod save;
+mod summary;
 mod watch;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 
 use super::Outcome;
-use super::console::Console;
 use super::report::ReportOptions;
-use crate::analysis::explain::Explanation;
 use crate::record::{Captures, FileName, Options, Program, RecordError, Scope, Session};
-use crate::report;
-use crate::trace::{Bytes, Nanos, Observer, Trace, UnitError};
-use save::Destination;
+use crate::trace::{Bytes, Nanos, Observer, UnitError, printable};
+use save::{Destination, Saved};
 use watch::Watcher;
 
 #[derive(Debug, clap::Args)]
@@ -53,6 +52,9 @@ pub struct Arguments {
     /// Run nothing, and save the captures that an earlier recording left in this folder
     #[arg(long, value_name = "FOLDER", conflicts_with_all = ["command", "live"])]
     from_captures: Option<PathBuf>,
+    /// Run nothing, and print the summary of these saved files
+    #[arg(long, hide = true)]
+    summarise: Vec<PathBuf>,
     #[command(flatten)]
     report: ReportOptions,
 }
@@ -69,13 +71,18 @@ fn time(text: &str) -> Result<Nanos, UnitError> {
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     ensure!(arguments.duration != Some(Nanos::ZERO), "a --duration of 0 would record nothing");
-    let destination = Destination::new(title_of(&arguments.command), arguments.output.clone(), arguments.force)?;
+    let title = title_of(&arguments.command);
+    if !arguments.summarise.is_empty() {
+        return summary::print(title, &arguments.summarise, &arguments.report).map(|()| Outcome::Fine);
+    }
+    let destination = Destination::new(title.clone(), arguments.output.clone(), arguments.force)?;
     if let Some(folder) = &arguments.from_captures {
         let mut captures = Captures::new(folder);
         captures.read()?;
-        let saved = destination.save(captures.into_decoders())?.ok_or(RecordError::NoCaptures(folder.clone()))?;
-        summarise(&arguments.report, &saved)?;
-        return Ok(Outcome::Fine);
+        let saved = destination.save(captures.into_vec())?.ok_or(RecordError::NoCaptures(folder.clone()))?;
+        say_saved(&saved);
+        arguments.report.spare(&saved.files)?;
+        return summary::print(title, &saved.readable, &arguments.report).map(|()| Outcome::Fine);
     }
 
     let options = Options {
@@ -92,28 +99,38 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     let output = arguments.live.then(|| live::prepare(&mut command)).transpose()?;
     let mut program = Program::start(command).with_context(|| format!("can't run {:?}", arguments.command[0]))?;
 
+    let how_to_save =
+        format!("the raw captures stay; `cuwhy record --from-captures {}` saves them", session.folder().display());
+    // From here on nothing may end cuwhy early, or the program's status would be lost.
     let mut record = |observer, say: &mut dyn FnMut(String)| {
-        let decoders = Watcher::new(&mut program, &session, &options).watch(observer, say)?;
-        destination.save(decoders)
+        let record = || {
+            let captures = Watcher::new(&mut program, &session, &options).watch(observer, say)?;
+            let last_words = format!("cuwhy: error: saving was aborted; {how_to_save}\n");
+            program.keep_status_through(last_words, super::BAD_INPUT, || destination.save(captures))
+        };
+        panic::catch_unwind(AssertUnwindSafe(record))
+            .unwrap_or_else(|_| Err(anyhow!("a fault in cuwhy; please report it")))
     };
     let saved = match output {
-        Some(output) => live::show(destination.title(), output, record),
+        Some(output) => live::show(&title, output, record),
         None => record(Observer::default(), &mut say),
     };
-    if saved.is_err() || arguments.keep_captures {
+    let is_lost = saved.is_err();
+    let saved = saved.inspect_err(say_error).ok().flatten().inspect(say_saved);
+    if is_lost || arguments.keep_captures {
         session.keep_folder();
-        let folder = session.folder().display();
-        say(format!("the raw captures stay; `cuwhy record --from-captures {folder}` saves them"));
+        say(how_to_save);
     }
     drop(session);
-    program.release_signals_if_ended();
-    let reported = saved.and_then(|saved| saved.map_or(Ok(()), |saved| summarise(&arguments.report, &saved)));
-    reported.as_ref().err().inspect(|error| say(format!("error: {error:#}")));
+    if let Some(saved) = saved {
+        let printed = arguments.report.spare(&saved.files).and_then(|()| summary::print_apart(&saved, &mut program));
+        printed.unwrap_or_else(|error| say_error(&error));
+    }
 
     let status = program.wait_to_the_end()?;
     drop(program);
     Ok(Outcome::Status(match Program::pass_on(status) {
-        0 if reported.is_err() => super::BAD_INPUT,
+        0 if is_lost => super::BAD_INPUT,
         code => code,
     }))
 }
@@ -123,29 +140,14 @@ fn say(message: String) {
     let _ = writeln!(io::stderr(), "cuwhy: {message}");
 }
 
-/// Every process's trace as one, and the files that they went to.
-struct Saved {
-    trace: Trace,
-    files: Vec<PathBuf>,
+fn say_error(error: &anyhow::Error) {
+    say(format!("error: {error:#}"));
 }
 
-fn summarise(options: &ReportOptions, Saved { trace, files }: &Saved) -> anyhow::Result<()> {
-    let shown: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
-    let quoted = shlex::try_join(shown.iter().map(|file| &**file))?;
-    let saved = format!("saved {}; open with `cuwhy view {quoted}`", shown.join(", "));
-    let printed = options.spare(files).and_then(|()| {
-        let explain = || options.is_default().then(|| Explanation::of(trace));
-        let (printed, explanation) = rayon::join(|| options.print(trace, Console::Stderr), explain);
-        if let Some(explanation) = explanation {
-            let mut text = b"\n".to_vec();
-            report::explain::write_brief(&explanation, Console::Stderr.page(), &mut text)?;
-            text.push(b'\n');
-            let _ = io::stderr().write_all(&text);
-        }
-        printed.map(drop)
-    });
-    say(crate::trace::printable(&saved).into_owned());
-    printed
+fn say_saved(saved: &Saved) {
+    let shown: Vec<_> = saved.files.iter().map(|file| file.to_string_lossy()).collect();
+    let quoted = shlex::try_join(shown.iter().map(|file| &**file)).expect("a path holds no NUL");
+    say(printable(&format!("saved {}; open with `cuwhy view {quoted}`", shown.join(", "))).into_owned());
 }
 
 /// A Python script's name, or else the program's. The other arguments may hold secrets, and are not kept.

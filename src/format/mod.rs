@@ -17,7 +17,7 @@ pub mod native;
 pub mod pipe;
 pub mod sqlite;
 mod stopped;
-mod unrecorded;
+pub(crate) mod unrecorded;
 mod whole_file;
 
 use std::collections::{HashMap, HashSet};

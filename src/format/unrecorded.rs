@@ -136,21 +136,27 @@ pub fn mark_holes_in_graphs(builder: &mut TraceBuilder) {
     if !actions.contains(&Action::GraphLaunch) {
         return;
     }
-    let (mut launched_at, mut work) = (HashMap::default(), Vec::new());
+    // A recording can have ten million operations, so each names its track by an index.
+    let (mut launched_at, mut work, mut keys) = (HashMap::default(), Vec::new(), Vec::new());
     for (key, spans) in builder.tracks().filter(|(key, _)| key.layer == Layer::Work) {
         match key.place {
-            Place::Stream(stream) => work.extend(spans.iter().map(|&span| ((key.process, stream.device), span, key))),
+            Place::Stream(stream) => {
+                let (gpu, track) = ((key.process, stream.device), keys.len() as u32);
+                work.extend(spans.iter().map(|span| (gpu, span.time, span.correlation, track)));
+                keys.push(key);
+            }
             Place::Thread(_) => {
                 let graphs = spans.iter().filter(|call| actions[call.label.index()] == Action::GraphLaunch);
                 launched_at.extend(graphs.filter_map(|call| Some(((key.process, call.correlation?), call.time.end))));
             }
         }
     }
-    work.sort_by_key(|&(gpu, span, _)| (gpu, span.time.start));
+    work.sort_unstable();
     let label = builder.labels.add("Part of a graph, not recorded", Kind::Unrecorded, Shape::None);
     for on_one_gpu in work.chunk_by(|a, b| a.0 == b.0) {
         let mut busy_until = Nanos(i64::MIN);
-        for &(_, Span { time, correlation, .. }, key) in on_one_gpu {
+        for &(_, time, correlation, track) in on_one_gpu {
+            let key = keys[track as usize];
             let launched = correlation.and_then(|id| launched_at.get(&(key.process, id)));
             let hole = launched.map(|&launched| Interval::new(busy_until.max(launched), time.start));
             if let Some(hole) = hole.filter(|hole| hole.duration() > LONGEST_PAUSE) {

@@ -1,22 +1,21 @@
 //! Turns one process's capture into a trace. Bytes may come in any pieces, and may stop anywhere.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-
 use foldhash::HashMap;
 use serde_json::{Map, json};
 
-use super::RecordError;
 use super::gaps::Gaps;
+use super::outline::{Origin, Outline};
+use super::reader::Reader;
 use super::symbols::Symbols;
 use super::waits::Waits;
-use super::wire::{self, FRAME_END, Failure, Launch, MAGIC, Operation, Record, Unreadable, Wire};
+use super::wire::{self, Launch, Operation, Record};
 use crate::format::cupti;
+use crate::format::unrecorded::{self, Doubted};
 use crate::model::Settings;
 use crate::trace::{
-    Action, Api, Arguments, ArgumentsId, Bytes, Correlation, DeviceId, DeviceInfo, Interval, Kind, LabelId,
-    LaunchShape, Meta, Nanos, Place, Process, ProcessId, Shape, Source, Span, StreamId, ThreadId, Trace, TraceBuilder,
-    TrackKey, TrackSlot, Transfer, printable,
+    Action, Api, Arguments, ArgumentsId, Bytes, Correlation, DeviceId, GpuUuid, Interval, Kind, LabelId, LaunchShape,
+    Meta, Nanos, Place, Process, ProcessId, Shape, Source, Span, StreamId, ThreadId, Trace, TraceBuilder, TrackKey,
+    TrackSlot, Transfer,
 };
 
 /// The environment that a trace keeps.
@@ -27,54 +26,31 @@ pub(super) const CUDA_SETTINGS: [&str; 5] = [
     Settings::MODULE_LOADING,
     "CUDA_VISIBLE_DEVICES",
 ];
-/// Of torchrun, Open MPI, other MPIs and Slurm. The first that is set counts, since the inner launcher comes first.
-pub(super) const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"];
 
 /// A capture holds one process.
 pub(super) const PROCESS: ProcessId = ProcessId(0);
 
-/// Which process a capture is of.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Origin {
-    pub pid: u32,
-    pub program: String,
-    pub host: String,
-    /// Those that the session asked for, and that were set.
-    pub variables: BTreeMap<String, String>,
-}
-
-impl Origin {
-    pub fn rank(&self) -> Option<u32> {
-        RANK_VARIABLES.iter().find_map(|&name| self.variables.get(name)?.parse().ok())
-    }
-}
-
 /// The trace's zero: when the process began to be recorded.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Zero(pub u64);
+struct Zero(u64);
 
 impl Zero {
-    pub fn at(self, time: u64) -> Nanos {
+    fn at(self, time: u64) -> Nanos {
         // A damaged time must not overflow the sums that every view makes.
         const TEN_YEARS: i64 = 10 * 365 * 86_400 * 1_000_000_000;
         Nanos((time as i64 - self.0 as i64).clamp(-TEN_YEARS, TEN_YEARS))
     }
 
-    pub fn between(self, start: u64, end: u64) -> Interval {
+    fn between(self, start: u64, end: u64) -> Interval {
         Interval::new(self.at(start), self.at(end.max(start)))
     }
 }
 
 #[derive(Clone, Default)]
 pub struct Decoder {
-    origin: Origin,
-    pub(super) zero: Zero,
-    attached: bool,
-    failure: Option<(Failure, String)>,
-    /// The start of a record whose end hasn't come.
-    unread: Vec<u8>,
-    past_magic: bool,
-    damaged: bool,
+    reader: Reader,
+    outline: Outline,
+    zero: Zero,
     builder: TraceBuilder,
     process: Process,
     threads: HashMap<u32, TrackSlot>,
@@ -83,7 +59,7 @@ pub struct Decoder {
     calls: HashMap<u32, (LabelId, Action)>,
     kernels: HashMap<Launch, LabelId>,
     transfers: HashMap<Shape, LabelId>,
-    symbols: Symbols,
+    pub(super) symbols: Symbols,
     stacks: HashMap<u32, Vec<String>>,
     /// The stacks of calls that haven't come yet, by correlation id.
     callers: HashMap<u32, u32>,
@@ -97,91 +73,25 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn feed(&mut self, bytes: &[u8]) {
-        if self.damaged {
-            return;
-        }
-        let mut unread = std::mem::take(&mut self.unread);
-        unread.extend_from_slice(bytes);
-        let mut rest = &unread[..];
-        if !self.past_magic && rest.len() >= MAGIC.len() {
-            self.past_magic = true;
-            self.damaged = rest.split_off(..MAGIC.len()) != Some(MAGIC);
-        }
-        while self.past_magic && !self.damaged {
-            let mut after = rest;
-            match Record::take(&mut after) {
-                Ok(record) => self.add(record),
-                Err(Unreadable::Cut) => break,
-                Err(Unreadable::Damaged) => self.damaged = true,
-            }
-            rest = after;
-        }
-        unread.drain(..unread.len() - rest.len());
-        self.unread = unread;
+        let mut reader = std::mem::take(&mut self.reader);
+        reader.feed(bytes, |record| self.add(record));
+        self.reader = reader;
     }
 
-    pub fn origin(&self) -> &Origin {
-        &self.origin
-    }
-
-    /// Whether the process started CUDA, rather than only using NVTX.
-    pub fn used_cuda(&self) -> bool {
-        self.attached || self.failure.is_some()
-    }
-
-    pub fn has_calls(&self) -> bool {
-        !self.threads.is_empty() || self.has_operations()
-    }
-
-    pub fn has_operations(&self) -> bool {
-        !self.streams.is_empty()
-    }
-
-    /// Whether nothing more will come.
-    fn is_finished(&self) -> bool {
-        self.gaps.is_finished() || self.failure.is_some() || self.damaged
-    }
-
-    /// Whether the process is still running, with more to record. Only for a capture that is being written.
-    pub fn is_recording(&self) -> bool {
-        !self.is_finished() && self.is_alive()
-    }
-
-    fn is_alive(&self) -> bool {
-        Path::new(&format!("/proc/{}/exe", self.origin.pid)).exists()
-    }
-
-    /// A capture falls silent when the disk is full, and its gap must still reach as far as the process lives.
-    pub(super) fn note_if_alive(&mut self) {
-        if !self.gaps.is_finished() && self.is_alive() {
-            self.gaps.alive(self.zero.at(wire::now()));
-        }
-    }
-
-    pub fn failure(&self) -> Option<RecordError> {
-        let (failure, detail) = self.failure.clone()?;
-        Some(match failure {
-            Failure::NoCupti => RecordError::NoCupti,
-            Failure::CuptiTaken => RecordError::CuptiTaken,
-            Failure::CuptiRefused => RecordError::CuptiRefused(detail),
-            Failure::Fault => RecordError::Fault(detail),
-        })
+    pub(super) fn was_alive_at(&mut self, time: u64) {
+        self.gaps.alive(self.zero.at(time));
     }
 
     fn add(&mut self, record: Record) {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        self.outline.add(&record);
         match record {
-            Record::Process { pid, program, host, time, unix_time } => {
-                self.origin = Origin { pid, program: text(program), host: text(host), variables: BTreeMap::new() };
+            Record::Process { time, unix_time, .. } => {
                 self.zero = Zero(time);
                 self.builder.meta.epoch = Some(Nanos(unix_time as i64));
             }
-            Record::Variable { name, value } => _ = self.origin.variables.insert(text(name), text(value)),
-            Record::Attached { driver } => {
-                self.attached = true;
-                self.builder.meta.driver = cupti::driver_version(driver);
-            }
-            Record::Failed { failure, detail } => self.failure = Some((failure, printable(&text(detail)).into())),
+            Record::Variable { .. } | Record::Failed { .. } => {}
+            Record::Attached { driver } => self.builder.meta.driver = cupti::driver_version(driver),
             Record::Started { time, late } => self.gaps.started(self.zero.at(time), late),
             Record::Stopped { time, reason } => {
                 self.gaps.stopped(self.zero.at(time), reason);
@@ -200,17 +110,8 @@ impl Decoder {
                 let label = self.kernel_label(launch);
                 self.add_operation(on, label);
             }
-            Record::Copy { on, bytes, direction, from, to } => {
-                let (from, to) = (cupti::memory(from.into()), cupti::memory(to.into()));
-                let copy = Transfer {
-                    direction: cupti::direction(direction.into()),
-                    bytes: Some(Bytes(bytes)),
-                    from,
-                    to,
-                    batch: None,
-                };
-                self.add_transfer(on, Kind::Copy, Shape::Copy(copy), || copy.name());
-            }
+            Record::Copy { on, transfer } => self.add_copy(on, transfer, None),
+            Record::CopyBatch { on, transfer, copies } => self.add_copy(on, transfer, copies.try_into().ok()),
             Record::Memset { on, bytes, memory } => {
                 let memory = cupti::memory(memory.into());
                 let shape = Shape::Memset { bytes: Some(Bytes(bytes)), memory };
@@ -221,14 +122,16 @@ impl Decoder {
                 self.overheads.push((thread, Span::new(self.zero.between(start, end), label)));
             }
             Record::Device { id, name, multiprocessors, threads_per_multiprocessor } => {
-                let device = DeviceInfo {
-                    name: text(name),
-                    multiprocessors: Some(multiprocessors),
-                    threads_per_multiprocessor: Some(threads_per_multiprocessor),
-                    ..DeviceInfo::default()
-                };
-                self.process.devices.insert(DeviceId(id), device);
+                let device = self.process.devices.entry(DeviceId(id)).or_default();
+                device.name = text(name);
+                device.multiprocessors = Some(multiprocessors);
+                device.threads_per_multiprocessor = Some(threads_per_multiprocessor);
             }
+            Record::DeviceUuid { id, uuid } => {
+                let uuid = uuid.try_into().ok().and_then(GpuUuid::from_bytes);
+                self.process.devices.entry(DeviceId(id)).or_default().uuid = uuid;
+            }
+            Record::GreenContext { id } => self.waits.green_context(id),
             Record::Context { id, device, legacy_stream } => self.waits.context(id, DeviceId(device), legacy_stream),
             Record::Stream { id, context, flag, priority } => {
                 self.waits.stream(id, context, cupti::stream_kind(flag), priority as i32);
@@ -239,8 +142,8 @@ impl Decoder {
             Record::Awaited { correlation, context, stream, event } => {
                 self.waits.awaited(correlation, context, stream, event)
             }
-            Record::PythonStack { id, frames } => _ = self.stacks.insert(id, split(frames).map(text).collect()),
-            Record::NativeStack { id, frames } => _ = self.stacks.insert(id, self.symbols.stack(split(frames))),
+            Record::PythonStack { id, frames } => _ = self.stacks.insert(id, wire::frames(frames).map(text).collect()),
+            Record::NativeStack { id, frames } => _ = self.stacks.insert(id, self.symbols.stack(wire::frames(frames))),
             Record::Caller { correlation, stack } => _ = self.callers.insert(correlation, stack),
             Record::RangeOpened { range, time, thread, name } => {
                 let label = self.builder.labels.add(name_in(&self.names, name), Kind::Range, Shape::None);
@@ -296,6 +199,17 @@ impl Decoder {
         })
     }
 
+    fn add_copy(&mut self, on: Operation, transfer: wire::Transfer, batch: Option<u32>) {
+        let copy = Transfer {
+            direction: cupti::direction(transfer.direction.into()),
+            bytes: Some(Bytes(transfer.bytes)),
+            from: cupti::memory(transfer.from.into()),
+            to: cupti::memory(transfer.to.into()),
+            batch,
+        };
+        self.add_transfer(on, Kind::Copy, Shape::Copy(copy), || copy.name());
+    }
+
     fn add_transfer(&mut self, on: Operation, kind: Kind, shape: Shape, name: impl FnOnce() -> String) {
         let label = *self.transfers.entry(shape).or_insert_with(|| self.builder.labels.add(&name(), kind, shape));
         self.add_operation(on, label);
@@ -314,7 +228,7 @@ impl Decoder {
         let (names, id) = (&mut self.process.thread_names, ThreadId(thread.into()));
         if chosen {
             names.insert(id, name);
-        } else if name != self.origin.program {
+        } else if name != self.outline.origin.program {
             // A thread that nobody has named has its program's name.
             names.entry(id).or_insert(name);
         }
@@ -328,7 +242,7 @@ impl Decoder {
     }
 
     pub fn finish(mut self) -> Trace {
-        let failure = self.failure().map(|failure| failure.to_string());
+        let failure = self.outline.failure().map(|failure| failure.to_string());
         let builder = &mut self.builder;
         for &(thread, start, label) in self.open_ranges.values() {
             let start = self.zero.at(start);
@@ -340,10 +254,17 @@ impl Decoder {
         self.process.streams = self.waits.finish(builder);
         let threads = self.threads.keys().map(|&thread| on_thread(thread));
         let places: Vec<Place> = threads.chain(self.streams.keys().copied().map(Place::Stream)).collect();
-        let damage = self.damaged.then(|| "the capture is damaged, and only what came before was read".to_owned());
+        let damage =
+            self.reader.is_damaged().then(|| "the capture is damaged, and only what came before was read".to_owned());
         let warnings = self.gaps.finish(builder, &places, failure.or(damage));
+        // CUPTI doesn't time every node of a graph: host nodes, for one, or all the turns of a loop that was made
+        // before the recording began. In a capture that is still growing, the rest may just not have come yet.
+        if !self.gaps.is_still_running() {
+            unrecorded::mark_holes_in_graphs(builder);
+            unrecorded::mark_missing_work(builder, Doubted::Graphs, &[]);
+        }
 
-        let Origin { pid, program, host, variables } = self.origin.clone();
+        let Origin { pid, program, host, variables } = self.outline.origin.clone();
         self.process.thread_names.entry(ThreadId(pid.into())).or_insert_with(|| "main".to_owned());
         builder.meta = Meta {
             title: program.clone(),
@@ -353,7 +274,7 @@ impl Decoder {
             processes: vec![Process {
                 name: program,
                 pid: Some(pid.into()),
-                rank: self.origin.rank(),
+                rank: self.outline.origin.rank(),
                 host: Some(host),
                 ..self.process
             }],
@@ -372,14 +293,10 @@ fn name_in(names: &HashMap<u32, String>, id: u32) -> &str {
     names.get(&id).map_or("", String::as_str)
 }
 
-fn split(frames: &[u8]) -> impl Iterator<Item = &[u8]> {
-    frames.split(|&byte| byte == FRAME_END).filter(|frame| !frame.is_empty())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::wire::Stop;
+    use crate::record::wire::{MAGIC, Stop, Wire};
     use crate::trace::Relation;
 
     #[test]

@@ -1,8 +1,8 @@
 //! The stretches of a recording about which too little is known, so that none of them reads as idle.
 
 use super::decoder::PROCESS;
-use super::wire::{FLUSH_PERIOD, Stop};
-use crate::trace::{Interval, Kind, Nanos, Place, Shape, Span, TraceBuilder};
+use super::wire::{FLUSH_PERIOD, MOST_BACKLOG_BYTES, Stop};
+use crate::trace::{Bytes, Interval, Kind, Nanos, Place, Shape, Span, TraceBuilder};
 
 const PERIOD: Nanos = Nanos(FLUSH_PERIOD.as_nanos() as i64);
 
@@ -95,8 +95,8 @@ impl Gaps {
         }
     }
 
-    pub fn is_finished(&self) -> bool {
-        self.state == State::Finished
+    pub fn is_still_running(&self) -> bool {
+        self.state == State::StillRunning
     }
 
     /// Where a range that opened at `start` and never closed is cut.
@@ -114,13 +114,27 @@ impl Gaps {
                 places.for_each(|&place| builder.add(PROCESS, place, span));
             }
         };
+        let end = if self.state == State::CutOff { self.latest + PERIOD } else { self.latest };
+        let mut backlogged = Nanos::ZERO;
         for (index, window) in self.windows.iter().enumerate() {
             if let Some(first) = window.first_operation.filter(|_| window.late) {
                 add("Earlier work not recorded", Interval::new(window.start, first), false);
             }
-            if let (Some((stop, _)), Some(next)) = (window.stop, self.windows.get(index + 1)) {
-                add("Recording paused", Interval::new(stop, next.start), true);
+            match (window.stop, self.windows.get(index + 1).map(|next| next.start)) {
+                (Some((stop, Stop::Backlog)), next) => {
+                    let time = Interval::new(stop, next.unwrap_or(end).max(stop));
+                    add("Records lost", time, true);
+                    backlogged += time.duration();
+                }
+                (Some((stop, _)), Some(next)) => add("Recording paused", Interval::new(stop, next), true),
+                _ => {}
             }
+        }
+        if backlogged > Nanos::ZERO {
+            warnings.push(format!(
+                "{backlogged} is not recorded: recording paused while CUPTI held more than {} of the program's memory",
+                Bytes(MOST_BACKLOG_BYTES as u64)
+            ));
         }
         self.dropped.iter().for_each(|&time| add("Records lost", time, true));
         if self.dropped_count > 0 {
@@ -131,7 +145,6 @@ impl Gaps {
         }
 
         let stop = self.windows.last().and_then(|window| window.stop);
-        let end = if self.state == State::CutOff { self.latest + PERIOD } else { self.latest };
         let unfinished = Interval::new(self.complete_until, stop.map_or(end, |(time, _)| time));
         let missing = unfinished.duration();
         match self.state {

@@ -1,7 +1,7 @@
 //! Records any CUDA program through CUPTI.
 //!
 //! A [`Session`] has the driver load the library in `injection/` into the program and its children. Each appends to
-//! a capture file, which [`Captures`] decodes as it grows. Recording and decoding meet only in `wire`, so saved
+//! a capture file, which [`Captures`] follows as it grows. Recording and decoding meet only in `wire`, so saved
 //! captures replay with no GPU.
 
 mod attachment;
@@ -12,8 +12,10 @@ mod gaps;
 // build.rs compiles it into a library of its own. Here it is only formatted and linted.
 #[cfg(test)]
 mod injection;
+mod outline;
 mod probe;
 mod program;
+mod reader;
 mod session;
 mod symbols;
 mod waits;
@@ -23,9 +25,10 @@ use std::io;
 use std::path::PathBuf;
 
 pub use attachment::Unattached;
-pub use captures::Captures;
-pub use decoder::{Decoder, Origin};
+pub use captures::{Capture, Captures};
+pub use decoder::Decoder;
 pub use file_name::{FileName, FileNameError};
+pub use outline::{Origin, Outline};
 pub use probe::{OperationProbe, TimedOperation};
 pub use program::Program;
 pub use session::{Options, Session, is_being_profiled};

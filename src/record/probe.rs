@@ -4,7 +4,7 @@ use std::process::Command;
 
 use foldhash::HashMap;
 
-use super::{Captures, Decoder, Options, RecordError, Scope, Session};
+use super::{Captures, Options, RecordError, Scope, Session};
 use crate::toolkit::Component;
 use crate::trace::{Interval, Kind, Nanos, Shape, ThreadId};
 
@@ -36,14 +36,14 @@ impl OperationProbe {
     pub fn finish(self) -> Result<Vec<TimedOperation>, RecordError> {
         let mut captures = Captures::new(self.0.folder());
         captures.read()?;
-        let decoder = captures.into_decoders().into_iter().find(Decoder::used_cuda);
-        let decoder = decoder.ok_or_else(|| RecordError::NoCaptures(self.0.folder().to_owned()))?;
-        if let Some(failure) = decoder.failure() {
+        let capture = captures.into_vec().into_iter().find(|capture| capture.outline().used_cuda());
+        let capture = capture.ok_or_else(|| RecordError::NoCaptures(self.0.folder().to_owned()))?;
+        if let Some(failure) = capture.outline().failure() {
             return Err(failure);
         }
-        let zero = Nanos(decoder.zero.0 as i64);
+        let zero = Nanos(capture.outline().began as i64);
         let absolute = |time: Interval| Interval::new(zero + time.start, zero + time.end);
-        let trace = decoder.finish();
+        let trace = capture.into_trace()?;
         if !trace.meta.warnings.is_empty() {
             return Err(RecordError::Incomplete(trace.meta.warnings.join("; ")));
         }

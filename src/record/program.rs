@@ -12,6 +12,7 @@ use std::{mem, ptr, thread};
 use crossbeam_channel::Receiver;
 use libc::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
+use signal_hook::low_level;
 
 const FORWARDED: [c_int; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 
@@ -69,15 +70,39 @@ impl Program {
         }
     }
 
-    /// Lets signals end cuwhy again, once there is no program to forward them to.
-    pub fn release_signals_if_ended(&mut self) {
-        if !matches!(self.child.try_wait(), Ok(Some(_))) {
-            return;
+    /// Waits for another child of cuwhy's. A signal is still the program's while that runs, and then ends the other.
+    pub fn wait_for_other(&mut self, mut other: Child) -> io::Result<ExitStatus> {
+        // One that came before was meant for the program, even if that has ended since.
+        while !self.signals.is_empty() {
+            self.wait(Duration::ZERO)?;
         }
-        for signal in FORWARDED.into_iter().filter(|&signal| !is_ignored(signal)) {
-            // SAFETY: the default action is always valid.
-            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        loop {
+            if let Some(status) = other.try_wait()? {
+                return Ok(status);
+            }
+            match self.signals.recv_timeout(Duration::from_secs(1)) {
+                Ok(SIGCHLD) | Err(_) => {}
+                Ok(signal) if self.child.try_wait()?.is_none() => self.forward(signal),
+                Ok(_) => other.kill()?,
+            }
         }
+    }
+
+    /// Rust aborts when it is refused memory. If the program has ended, an abort in `work` instead prints `last_words`
+    /// and exits with the program's status, or with `failure` if that is 0.
+    pub fn keep_status_through<T>(&mut self, last_words: String, failure: u8, work: impl FnOnce() -> T) -> T {
+        let guard = self.child.try_wait().ok().flatten().and_then(|status| {
+            let code = status.code().or(status.signal().map(|signal| 128 + signal)).filter(|&code| code != 0);
+            let leave = move || {
+                let _ = rustix::io::write(rustix::stdio::stderr(), last_words.as_bytes());
+                low_level::exit(code.unwrap_or(failure.into()))
+            };
+            // SAFETY: the handler makes only bare system calls.
+            unsafe { low_level::register(libc::SIGABRT, leave) }.ok()
+        });
+        let result = work();
+        guard.map(low_level::unregister);
+        result
     }
 
     /// Returns the exit code to pass on. If a signal ended the program, the same signal ends cuwhy here: shells and

@@ -11,7 +11,8 @@ use rustix::fs::{MemfdFlags, StatVfsMountFlags, memfd_create, statvfs};
 use tempfile::TempDir;
 
 use super::RecordError;
-use super::decoder::{CUDA_SETTINGS, RANK_VARIABLES};
+use super::decoder::CUDA_SETTINGS;
+use super::outline::RANK_VARIABLES;
 use super::wire::{self, Scope, Settings, Wire};
 use crate::format::cupti::{call_name, callback_name};
 use crate::trace::{Action, Api, Bytes, Mode, Nanos};
@@ -117,8 +118,8 @@ fn settings(options: &Options) -> Settings {
         }
     }
     Settings {
-        size_limit: options.size_limit.0.min(i64::MAX as u64),
-        not_before: (wire::now() + unsigned(options.delay)).min(i64::MAX as u64),
+        size_limit: options.size_limit.0,
+        not_before: wire::now() + unsigned(options.delay),
         on_request: options.on_request,
         duration: options.duration.map_or(0, unsigned),
         scope: options.scope,

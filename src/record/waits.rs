@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::decoder::PROCESS;
 use crate::trace::{
@@ -25,6 +25,7 @@ struct Sync {
 #[derive(Debug, Clone, Default)]
 pub struct Waits {
     devices: HashMap<u32, DeviceId>,
+    green_contexts: HashSet<u32>,
     streams: HashMap<u32, StreamInfo>,
     calls: HashMap<u32, (Action, ThreadId, Interval)>,
     syncs: Vec<Sync>,
@@ -35,8 +36,15 @@ pub struct Waits {
 impl Waits {
     pub fn context(&mut self, context: u32, device: DeviceId, legacy_stream: u32) {
         self.devices.insert(context, device);
-        let stream = self.streams.entry(legacy_stream).or_default();
-        (stream.context, stream.kind) = (Some(context), Some(StreamKind::Legacy));
+        // In other records, stream 0 stands for none.
+        if legacy_stream != 0 {
+            let stream = self.streams.entry(legacy_stream).or_default();
+            (stream.context, stream.kind) = (stream.context.or(Some(context)), Some(StreamKind::Legacy));
+        }
+    }
+
+    pub fn green_context(&mut self, context: u32) {
+        self.green_contexts.insert(context);
     }
 
     pub fn stream(&mut self, id: u32, context: u32, kind: Option<StreamKind>, priority: i32) {
@@ -77,7 +85,8 @@ impl Waits {
     fn relation(&self, sync: &Sync, action: Action) -> Option<Relation> {
         let record = sync.record.and_then(|(call, _)| Correlation::new(call));
         let recorded_in = sync.record.and_then(|(_, stream)| self.stream_id(stream));
-        let device = self.devices.get(&sync.context).copied();
+        // A green context's sync waits for its own streams alone, so it is no sync of the device.
+        let device = self.devices.get(&sync.context).copied().filter(|_| !self.green_contexts.contains(&sync.context));
         Relation::of_wait(action, device, self.stream_id(sync.stream), record, recorded_in)
     }
 

@@ -14,10 +14,17 @@ pub const CAPTURE_EXTENSION: &str = "capture";
 pub const MAGIC: &[u8] = b"cuwhy capture 1\n";
 /// How often a process hands over what it has.
 pub const FLUSH_PERIOD: Duration = Duration::from_millis(200);
+/// A process stops recording while CUPTI holds more than this in buffers that it hasn't handed back.
+pub const MOST_BACKLOG_BYTES: usize = 256 << 20;
 /// Above every callback id so far: CUPTI 13 has under 900 in each API.
 pub const CALLBACK_IDS: u32 = 1280;
 /// Ends each frame of a stack.
 pub const FRAME_END: u8 = 0;
+
+/// The frames of a stack record.
+pub fn frames(stack: &[u8]) -> impl Iterator<Item = &[u8]> {
+    stack.split(|&byte| byte == FRAME_END).filter(|frame| !frame.is_empty())
+}
 
 /// The time of `CLOCK_MONOTONIC`, which `Instant` keeps to itself.
 pub extern "C" fn now() -> u64 {
@@ -45,7 +52,8 @@ pub trait Wire<'a>: Sized {
 impl Wire<'_> for u64 {
     #[inline]
     fn put(&self, out: &mut Vec<u8>) {
-        let mut rest = *self;
+        // `take` refuses more than 63 bits, and one wild number must not cost the rest of the capture.
+        let mut rest = (*self).min(i64::MAX as u64);
         while rest >= 0x80 {
             out.push(rest as u8 | 0x80);
             rest >>= 7;
@@ -199,6 +207,14 @@ structs! {
         pub correlation: u32,
     }
 
+    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    pub struct Transfer {
+        pub bytes: u64,
+        pub direction: u8,
+        pub from: u8,
+        pub to: u8,
+    }
+
     #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
     pub struct Launch {
         pub name: u32,
@@ -232,6 +248,8 @@ enums! {
         1 => Requested,
         2 => DurationOver,
         3 => SizeLimit,
+        /// See [`MOST_BACKLOG_BYTES`].
+        4 => Backlog,
     }
 
     /// A `name` or a `stack` is the id of an earlier `Name` or stack record.
@@ -254,8 +272,8 @@ enums! {
         10 => Name { id: u32, text: &'a [u8] },
         11 => Call { start: u64, end: u64, thread: u32, correlation: u32, name: u32, result: u32 },
         12 => Kernel { on: Operation, launch: Launch },
-        13 => Copy { on: Operation, bytes: u64, direction: u8, from: u8, to: u8 },
-        14 => Memset { on: Operation, bytes: u64, memory: u8 },
+        13 => Copy { on: Operation, transfer: Transfer },
+        14 => Memset { on: Operation, bytes: u64, memory: u16 },
         15 => Overhead { start: u64, end: u64, thread: u32, kind: u32 },
         16 => Device { id: u32, name: &'a [u8], multiprocessors: u32, threads_per_multiprocessor: u32 },
         17 => Context { id: u32, device: u32, legacy_stream: u32 },
@@ -264,7 +282,7 @@ enums! {
         19 => StreamName { stream: u32, name: &'a [u8] },
         /// `chosen` by the program through NVTX, rather than read from the system.
         20 => ThreadName { thread: u32, name: &'a [u8], chosen: bool },
-        /// `event` is the program's handle.
+        /// `event` is the program's handle. `stream` is 0 if it is unknown, or the event was recorded in a whole context.
         21 => EventRecorded { correlation: u32, event: u64, stream: u32 },
         /// A sync or a stream's wait. What it doesn't name is 0.
         22 => Awaited { correlation: u32, context: u32, stream: u32, event: u64 },
@@ -276,6 +294,11 @@ enums! {
         25 => Caller { correlation: u32, stack: u32 },
         26 => RangeOpened { range: u64, time: u64, thread: u32, name: u32 },
         27 => RangeClosed { range: u64, time: u64 },
+        /// Several copies that ran as one operation. The bytes are their sum.
+        28 => CopyBatch { on: Operation, transfer: Transfer, copies: u64 },
+        /// The context has only a part of its device.
+        29 => GreenContext { id: u32 },
+        30 => DeviceUuid { id: u32, uuid: &'a [u8] },
     }
 }
 
@@ -287,7 +310,7 @@ mod tests {
     fn a_record_reads_back_whole_and_every_prefix_is_cut() {
         let on = Operation { start: 1 << 62, end: 128, device: 0, stream: u32::MAX, correlation: 127 };
         let records = [
-            Record::Copy { on, bytes: 1 << 40, direction: 255, from: 1, to: 3 },
+            Record::Copy { on, transfer: Transfer { bytes: 1 << 40, direction: 255, from: 1, to: 3 } },
             Record::ThreadName { thread: 7, name: b"loader \xff", chosen: true },
             Record::Stopped { time: 5, reason: Stop::SizeLimit },
         ];
@@ -297,5 +320,12 @@ mod tests {
             assert_eq!(Record::take(&mut &bytes[..]), Ok(record));
             (0..bytes.len()).for_each(|end| assert_eq!(Record::take(&mut &bytes[..end]), Err(Unreadable::Cut)));
         }
+    }
+
+    #[test]
+    fn whatever_number_is_written_can_be_read() {
+        let mut bytes = Vec::new();
+        Record::RangeClosed { range: u64::MAX, time: 5 }.put(&mut bytes);
+        assert_eq!(Record::take(&mut &bytes[..]), Ok(Record::RangeClosed { range: i64::MAX as u64, time: 5 }));
     }
 }

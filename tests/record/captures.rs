@@ -1,17 +1,18 @@
-//! Captures from an H200 with CUDA 13.0. The figures to expect follow from the programs' sources: events.cu beside
-//! them, and docs/examples/thrust_calls.cu.
+//! Captures from an H200 with CUDA 13.0. The figures to expect follow from the programs' sources: events.cu and
+//! contexts.cu beside them, and docs/examples/thrust_calls.cu.
 
 use std::path::Path;
 
 use cuwhy::analysis::blocking::Blocking;
 use cuwhy::format::{self, ReadOptions};
 use cuwhy::record::Decoder;
-use cuwhy::trace::{Bytes, CallId, Kind, Nanos, Observer, ProcessId, Relation, Shape, Span, StreamKind, Trace};
+use cuwhy::trace::{Bytes, DeviceId, Kind, Nanos, Observer, Relation, Shape, StreamKind, Trace};
 
-use crate::mock::{names, spans, stack};
+use crate::mock::{calls, names, relation, spans, stack};
 
 const EVENTS: &[u8] = include_bytes!("../data/record/events.capture");
 const EVENTS_BY_CUPTI_12_0: &[u8] = include_bytes!("../data/record/events_cupti_12_0.capture");
+const CONTEXTS: &[u8] = include_bytes!("../data/record/contexts.capture");
 const KILLED: &[u8] = include_bytes!("../data/record/killed.capture");
 const CUPY: &[u8] = include_bytes!("../data/record/cupy.capture");
 
@@ -19,14 +20,6 @@ fn decode(capture: &[u8], piece: usize) -> Trace {
     let mut decoder = Decoder::default();
     capture.chunks(piece).for_each(|bytes| decoder.feed(bytes));
     decoder.finish()
-}
-
-fn calls(trace: &Trace, name: &str) -> Vec<Span> {
-    spans(trace, Kind::Call).into_iter().filter(|call| trace.name(call) == name).collect()
-}
-
-fn relation(trace: &Trace, call: &Span) -> Relation {
-    *trace.relation(CallId { process: ProcessId(0), correlation: call.correlation.unwrap() }).unwrap()
 }
 
 #[test]
@@ -53,10 +46,10 @@ fn operations_have_their_shapes_whatever_the_release_or_the_size_of_the_pieces()
 fn waits_name_their_streams_and_the_record_that_they_wait_for() {
     for capture in [EVENTS, EVENTS_BY_CUPTI_12_0] {
         let trace = decode(capture, usize::MAX);
-        let of = |name| relation(&trace, &calls(&trace, name)[0]);
+        let of = |name| relation(&trace, &calls(&trace, name)[0]).unwrap();
         let records = calls(&trace, "cudaEventRecord");
         let [Relation::RecordsEvent { stream: upload }, Relation::RecordsEvent { stream: compute }] =
-            [0, 1].map(|index| relation(&trace, &records[index]))
+            [0, 1].map(|index| relation(&trace, &records[index]).unwrap())
         else {
             panic!("both calls record the event")
         };
@@ -75,6 +68,34 @@ fn waits_name_their_streams_and_the_record_that_they_wait_for() {
         assert_eq!((streams[&compute].kind, streams[&compute].priority), (Some(StreamKind::NonBlocking), Some(-1)));
         assert_eq!(streams.values().filter(|stream| stream.kind == Some(StreamKind::Legacy)).count(), 1);
     }
+}
+
+#[test]
+fn waits_are_placed_in_any_context_and_a_green_one_is_not_its_device() {
+    let trace = decode(CONTEXTS, usize::MAX);
+    let of = |name| calls(&trace, name).iter().map(|call| relation(&trace, call)).collect::<Vec<_>>();
+    assert_eq!(of("cuCtxSynchronize"), [Some(Relation::SyncsDevice { device: DeviceId(0) }), None]);
+    let record = calls(&trace, "cuGreenCtxRecordEvent")[0].correlation;
+    assert_eq!(of("cuEventSynchronize"), [Some(Relation::SyncsEvent { record, recorded_in: None })]);
+
+    let synced = of("cuStreamSynchronize").into_iter().map(|relation| match relation {
+        Some(Relation::SyncsStream { stream }) => &trace.meta.processes[0].streams[&stream],
+        other => panic!("{other:?}"),
+    });
+    let [green, other, legacy, per_thread] = synced.collect::<Vec<_>>()[..] else { panic!("there are four") };
+    let kinds = [StreamKind::NonBlocking, StreamKind::Blocking, StreamKind::Legacy];
+    assert_eq!([green.kind, other.kind, legacy.kind], kinds.map(Some));
+    assert!(other.context != legacy.context && per_thread.context == legacy.context && per_thread.kind != legacy.kind);
+}
+
+#[test]
+fn a_batch_has_all_its_copies_and_only_a_graphs_host_node_is_a_gap() {
+    let trace = decode(CONTEXTS, usize::MAX);
+    let Shape::Copy(batch) = trace.label(&spans(&trace, Kind::Copy)[0]).shape else { panic!("a copy has a shape") };
+    assert_eq!((batch.batch, batch.bytes), (Some(8), Some(Bytes(8 * 4096))));
+    assert!(trace.meta.warnings.is_empty());
+    assert_eq!(names(&trace, Kind::Unrecorded), ["Part of a graph, not recorded"]);
+    assert!(spans(&trace, Kind::Unrecorded).iter().any(|gap| gap.time.duration() >= Nanos::millis(5)));
 }
 
 #[test]

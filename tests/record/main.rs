@@ -1,6 +1,8 @@
 //! `cuwhy record` with no GPU: real captures are decoded, and the real injection library runs against a mock CUPTI.
 
 mod captures;
+mod fields;
 mod mock;
 mod program;
+mod python;
 mod recording;

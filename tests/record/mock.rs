@@ -6,19 +6,20 @@ use std::process::{Command, Output};
 use std::sync::LazyLock;
 
 use cuwhy::format::{self, ReadOptions};
-use cuwhy::trace::{Arguments, Kind, Observer, Span, Trace};
+use cuwhy::trace::{Arguments, CallId, Kind, Observer, ProcessId, Relation, Span, Trace};
 use tempfile::TempDir;
 
 /// Holds `mock`, `libcuda.so.1` and `libcupti.so.13`; the last two are one file.
 pub static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap().keep();
-    let compile = |source: &str, flags: &str| {
-        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/record").join(source);
-        let compiled = Command::new("cc").current_dir(&folder).arg(source).args(flags.split(' ')).status();
+    let compile = |sources: &[&str], flags: &str| {
+        let sources =
+            sources.iter().map(|name| Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/record").join(name));
+        let compiled = Command::new("cc").current_dir(&folder).args(sources).args(flags.split(' ')).status();
         assert!(compiled.unwrap().success());
     };
-    compile("mock_cupti.c", "-shared -fPIC -pthread -ldl -Wl,-soname,libcuda.so.1 -o libcuda.so.1");
-    compile("mock_program.c", "./libcuda.so.1 -pthread -ldl -Wl,-rpath,$ORIGIN -o mock");
+    compile(&["mock_cupti.c"], "-shared -fPIC -pthread -ldl -Wl,-soname,libcuda.so.1 -o libcuda.so.1");
+    compile(&["mock_program.c", "mock_nvtx.c"], "./libcuda.so.1 -pthread -ldl -Wl,-rpath,$ORIGIN -o mock");
     std::os::unix::fs::symlink("libcuda.so.1", folder.join("libcupti.so.13")).unwrap();
     folder
 });
@@ -75,6 +76,14 @@ pub fn names(trace: &Trace, kind: Kind) -> Vec<&str> {
     let mut names: Vec<_> = spans(trace, kind).iter().map(|span| trace.name(span)).collect();
     names.dedup();
     names
+}
+
+pub fn calls(trace: &Trace, name: &str) -> Vec<Span> {
+    spans(trace, Kind::Call).into_iter().filter(|call| trace.name(call) == name).collect()
+}
+
+pub fn relation(trace: &Trace, call: &Span) -> Option<Relation> {
+    trace.relation(CallId { process: ProcessId(0), correlation: call.correlation.unwrap() }).copied()
 }
 
 pub fn stack(trace: &Trace, call: &Span) -> Option<Vec<String>> {

@@ -32,6 +32,53 @@ fn input_output_and_exit_status_pass_through() {
 }
 
 #[test]
+fn saving_is_said_first_and_no_end_of_the_summary_changes_the_status() {
+    for (signal, to_summary) in [("KILL", true), ("ABRT", true), ("TERM", false)] {
+        let bench = Bench::new();
+        let mut command = bench.command("--print-api-trace -- mock init launch=20000 exit=7");
+        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+        // The summary has begun with its first line, and can't end while the rest is unread.
+        let mut said = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+        assert!(said.next().unwrap().starts_with("cuwhy: saved mock.cuwhy"));
+        said.next();
+        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", child.id())).unwrap();
+        let summary = children.split_whitespace().last().unwrap().to_owned();
+        send(signal, &if to_summary { summary } else { child.id().to_string() });
+        assert!(said.last().unwrap().ends_with("the recording is whole"), "{signal}");
+        assert_eq!(child.wait().unwrap().code(), Some(7), "{signal}");
+        assert_eq!(spans(&bench.open("mock.cuwhy"), Kind::Kernel).len(), 20_000);
+    }
+}
+
+#[test]
+fn an_abort_while_saving_keeps_the_status_and_the_captures() {
+    for (status, expected) in [(7, 7), (0, 2)] {
+        let bench = Bench::new();
+        assert!(Command::new("mkfifo").arg(bench.path("pipe.csv")).status().unwrap().success());
+        let mut command = bench.command(&format!("--force -o pipe.csv -- mock init launch=20000 exit={status}"));
+        let child = command.stderr(Stdio::piped()).spawn().unwrap();
+        // Saving has begun once the pipe opens, and can't end while it is unread.
+        let _unread = fs::File::open(bench.path("pipe.csv")).unwrap();
+        send("ABRT", &child.id().to_string());
+        let output = child.wait_with_output().unwrap();
+        assert_eq!(output.status.code(), Some(expected));
+        let folder = stderr(&output).split(['`', ' ']).find(|word| word.contains("cuwhy-record-")).unwrap();
+        bench.record(&format!("--from-captures {folder} -o again"));
+        assert_eq!(spans(&bench.open("again.cuwhy"), Kind::Kernel).len(), 20_000);
+    }
+}
+
+#[test]
+fn a_report_that_cannot_be_written_leaves_the_status_and_any_format_gets_a_summary() {
+    let bench = Bench::new();
+    let output = bench.record("--log-file mock.cuwhy/report -- mock init launch=1");
+    assert!(output.status.success() && stderr(&output).contains("error:"), "{}", stderr(&output));
+    let output = bench.record("-o picture.svg -- mock init launch=1");
+    assert!(stderr(&output).contains("saxpy") && !stderr(&output).contains("error"), "{}", stderr(&output));
+    assert_eq!(fs::read_dir(bench.path("tmp")).unwrap().count(), 0);
+}
+
+#[test]
 fn a_signal_that_ends_the_program_ends_cuwhy() {
     assert_eq!(Bench::new().record("-- mock init kill=15").status.signal(), Some(15));
 }
@@ -41,7 +88,7 @@ fn a_signal_reaches_the_program_once_whether_sent_to_cuwhy_or_to_its_group() {
     for group in ["", "-"] {
         let bench = Bench::new();
         let mut child = start(&mut bench.command("-- mock init launch=2 count=10 say await sleep=300 exit-with-count"));
-        signal(&format!("{group}{}", child.id()));
+        send("USR1", &format!("{group}{}", child.id()));
         assert_eq!(child.wait().unwrap().code(), Some(1));
         assert_eq!(spans(&bench.open("mock.cuwhy"), Kind::Kernel).len(), 2);
     }
@@ -150,7 +197,7 @@ fn live_shows_spans_while_the_program_runs_and_quitting_loses_nothing() {
     live.wait_for("zebra");
     live.keys.write_all(b"q").unwrap();
     live.wait_for("before\ncuwhy: still recording");
-    signal(&live.child.process_id().unwrap().to_string());
+    send("USR1", &live.child.process_id().unwrap().to_string());
     live.wait_for("after");
     live.wait_for("saved mock.cuwhy");
     assert_eq!(live.child.wait().unwrap().exit_code(), 3);
@@ -167,6 +214,27 @@ fn live_says_that_nothing_was_recorded_in_the_explorer_and_after_it() {
     assert_eq!(live.child.wait().unwrap().exit_code(), 0, "the status is the program's, as without --live");
 }
 
-fn signal(target: &str) {
-    assert!(Command::new("sh").args(["-c", &format!("kill -USR1 {target}")]).status().unwrap().success());
+#[test]
+fn live_keeps_the_status_and_the_recording_when_the_terminal_goes_away() {
+    let bench = Bench::new();
+    let mut live = Live::start(&bench, "mock nvtx init count=1 push=zebra launch=3 pop await say=bye launch=2 exit=3");
+    live.wait_for("zebra");
+    let Live { mut child, keys, output, .. } = live;
+    drop((keys, output));
+    assert_eq!(child.wait().unwrap().exit_code(), 3);
+    assert_eq!(spans(&bench.open("mock.cuwhy"), Kind::Kernel).len(), 5);
+}
+
+#[test]
+fn live_shows_the_saved_recording_once_the_program_has_ended() {
+    let bench = Bench::new();
+    let mut live = Live::start(&bench, "mock nvtx init push=zebra launch=3 pop");
+    live.wait_for("zebra");
+    live.keys.write_all(b"q").unwrap();
+    live.wait_for("saved mock.cuwhy");
+    assert_eq!(live.child.wait().unwrap().exit_code(), 0);
+}
+
+fn send(signal: &str, target: &str) {
+    assert!(Command::new("sh").args(["-c", &format!("kill -{signal} {target}")]).status().unwrap().success());
 }

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use cuwhy::trace::{Kind, Nanos};
+use cuwhy::trace::{Interval, Kind, Nanos};
 
-use crate::mock::{BUILT, Bench, names, spans, stack, stderr};
+use crate::mock::{Bench, names, spans, stack, stderr};
 
 #[test]
 fn eight_threads_lose_nothing_and_getters_are_left_out() {
@@ -24,22 +24,6 @@ fn only_calls_that_can_block_have_a_stack() {
 }
 
 #[test]
-#[ignore = "needs python3"]
-fn a_python_thread_gives_its_lines_while_it_does_not_hold_the_interpreter_lock() {
-    let bench = Bench::new();
-    let script = "import ctypes, sys\ncuda = ctypes.CDLL(sys.argv[1])\ncuda.mock_init()\n\
-                  def 下载():\n    cuda.cudaMemcpy(2)\n\n下载()\n";
-    fs::write(bench.path("é.py"), script).unwrap();
-    let mut command = bench.command(&format!("-- python3 é.py {}/libcuda.so.1", BUILT.display()));
-    let output = command.env("PATH", std::env::var_os("PATH").unwrap()).env("LC_ALL", "C.UTF-8").output().unwrap();
-    assert!(output.status.success(), "{}", stderr(&output));
-    let trace = bench.open("é.cuwhy");
-    let frames = stack(&trace, &spans(&trace, Kind::Call)[0]).unwrap();
-    let short: Vec<_> = frames.iter().filter_map(|frame| frame.rsplit('/').next()).collect();
-    assert_eq!(short, ["é.py(5): 下载", "é.py(7): <module>"]);
-}
-
-#[test]
 fn ranges_nest_from_before_cuda_starts_and_one_left_open_is_kept() {
     let trace = Bench::new().trace_of("", "nvtx pop push=outer init push=inner launch=1 pop launch=1");
     assert_eq!(names(&trace, Kind::Range), ["outer", "inner"]);
@@ -47,6 +31,53 @@ fn ranges_nest_from_before_cuda_starts_and_one_left_open_is_kept() {
     let enclosed: Vec<_> =
         ranges.iter().map(|range| calls.iter().filter(|call| range.time.encloses(call.time)).count()).collect();
     assert_eq!(enclosed, [2, 1]);
+}
+
+#[test]
+fn payloads_open_and_close_the_same_ranges_as_the_rest_of_nvtx() {
+    let trace = Bench::new().trace_of("", "nvtx init payloads launch=1");
+    let ranges = spans(&trace, Kind::Range);
+    assert_eq!(names(&trace, Kind::Range), ["ncclCommInitRank", "NCCL", "NVTX range", "NCCL"]);
+    assert!(ranges[0].time.encloses(ranges[1].time) && ranges[0].time.end <= ranges[2].time.start);
+    assert!(ranges.iter().all(|range| range.time.end <= spans(&trace, Kind::Call)[0].time.start));
+}
+
+#[test]
+fn ending_a_range_that_was_never_started_costs_nothing() {
+    let trace = Bench::new().trace_of("", "nvtx init launch=1 end=-1 end=0 end=99 push=after launch=2 pop");
+    assert_eq!((spans(&trace, Kind::Kernel).len(), names(&trace, Kind::Range)), (3, vec!["after"]));
+    assert!(trace.meta.warnings.is_empty());
+}
+
+#[test]
+fn what_a_graph_ran_unseen_is_a_gap() {
+    let trace = Bench::new().trace_of("", "init graph=2 graph=0 sleep=5 launch=1");
+    assert_eq!(names(&trace, Kind::Unrecorded), ["Part of a graph, not recorded", "Launched work, not recorded"]);
+    let nodes = spans(&trace, Kind::Kernel);
+    let between_nodes = Interval::new(nodes[0].time.end, nodes[1].time.start);
+    assert!(spans(&trace, Kind::Unrecorded).iter().any(|gap| gap.time == between_nodes));
+}
+
+#[test]
+fn a_backlog_in_cupti_pauses_the_recording_and_no_buffer_is_refused() {
+    let trace = Bench::new().trace_of("", "init launch=1 hoard=1000 launch=2 hoard=0 launch=4");
+    assert_eq!(spans(&trace, Kind::Kernel).len(), 5);
+    assert!(names(&trace, Kind::Unrecorded).contains(&"Records lost"));
+    assert!(trace.meta.warnings[0].contains("CUPTI held more than 256 MiB"), "{:?}", trace.meta.warnings);
+}
+
+#[test]
+fn the_program_outlives_a_fault_in_the_recorder() {
+    let output = Bench::new().record("-- mock init launch=1 fault launch=2000 exit=5");
+    assert_eq!(output.status.code(), Some(5));
+    assert!(stderr(&output).contains("a fault in the recorder"), "{}", stderr(&output));
+}
+
+#[test]
+fn a_forked_child_is_refused_no_buffer_and_inherits_no_lock() {
+    for steps in ["init fork=2 launch=2000 exit=0", "nvtx fork-while-registering=40"] {
+        assert_eq!(Bench::new().record(&format!("-- mock {steps} exit=5")).status.code(), Some(5), "{steps}");
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IsTerminal, Write};
+use std::panic::{self, AssertUnwindSafe};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -10,7 +11,9 @@ use std::time::Duration;
 use anyhow::ensure;
 use crossbeam_channel::{Receiver, bounded, unbounded};
 
-use super::{Saved, say};
+use super::save::Saved;
+use super::say;
+use crate::format::{self, ReadOptions};
 use crate::record::Program;
 use crate::trace::Observer;
 use crate::tui;
@@ -35,7 +38,7 @@ pub fn show(
 ) -> anyhow::Result<Option<Saved>> {
     let (to_tab, tab) = bounded(256);
     let (give_observer, observer) = bounded(1);
-    let (give_trace, trace) = bounded(1);
+    let (give_files, files) = bounded(1);
     let (give_notice, notices) = unbounded();
     let (relaying, relay_ended) = bounded::<()>(0);
 
@@ -54,26 +57,33 @@ pub fn show(
                 last_notice.clone_from(&notice);
                 let _ = give_notice.send(notice);
             });
-            let _ = give_trace.send(match &saved {
-                Ok(saved) => saved.as_ref().map(|saved| saved.trace.clone()).ok_or(last_notice),
+            let _ = give_files.send(match &saved {
+                Ok(saved) => saved.as_ref().map(|saved| saved.readable.clone()).ok_or(last_notice),
                 Err(error) => Err(format!("{error:#}")),
             });
             saved
         });
-        let load = move |observer| {
-            let _ = give_observer.send(observer);
-            trace.recv().unwrap_or_else(|error| Err(error.to_string()))
+        let own_title = title.to_owned();
+        let load = move |observer: Observer| {
+            let _ = give_observer.send(observer.clone());
+            let files: Vec<_> = files.recv().map_err(|error| error.to_string())??;
+            observer.check().map_err(|cancelled| cancelled.to_string())?;
+            let mut trace =
+                format::read(&files, ReadOptions::default(), &observer).map_err(|error| error.to_string())?;
+            trace.meta.title = own_title;
+            Ok(trace)
         };
-        match tui::live(title.to_owned(), load, tab) {
-            Ok(_) | Err(tui::Error::Load(_)) => {}
-            Err(error) => say(format!("the explorer failed: {error}")),
+        // However the explorer ends, the recording goes on and the status is the program's.
+        match panic::catch_unwind(AssertUnwindSafe(|| tui::live(title.to_owned(), load, tab))) {
+            Ok(Ok(_) | Err(tui::Error::Load(_))) | Err(_) => {}
+            Ok(Err(error)) => say(format!("the explorer failed: {error}")),
         }
         backlog.print();
         if !recording.is_finished() {
             say("still recording; Ctrl-C stops the program and saves".to_owned());
         }
         notices.iter().for_each(say);
-        recording.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        recording.join().unwrap_or_else(|fault| panic::resume_unwind(fault))
     });
     // The program's last words, unless it or a child of it goes on.
     let _ = relay_ended.recv_timeout(Duration::from_millis(100));

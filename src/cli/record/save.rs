@@ -6,15 +6,38 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use rayon::prelude::*;
+use tempfile::TempPath;
 
-use super::Saved;
 use crate::format::{self, Export, ReadError};
-use crate::record::{Decoder, FileName, Origin};
+use crate::record::{Capture, FileName, Origin, Outline};
 use crate::report::svg;
 use crate::trace::Trace;
 
 const EXTENSION: &str = "cuwhy";
+
+#[derive(Default)]
+pub struct Saved {
+    pub files: Vec<PathBuf>,
+    /// The same traces in files that read back whole, which a CSV, a picture or a pipe does not.
+    pub readable: Vec<PathBuf>,
+    temporary: Vec<TempPath>,
+}
+
+impl Saved {
+    fn add(&mut self, file: PathBuf, trace: &Trace) {
+        let mut readable = file.clone();
+        // The recording is safe by now, so a failure here costs only the summary.
+        if (format_of(&file) != Export::Native || !file.is_file())
+            && let Ok(copy) = tempfile::NamedTempFile::with_suffix(format!(".{EXTENSION}"))
+            && format::native::write(trace, &mut copy.as_file()).is_ok()
+        {
+            readable = copy.path().to_owned();
+            self.temporary.push(copy.into_temp_path());
+        }
+        self.readable.push(readable);
+        self.files.push(file);
+    }
+}
 
 pub struct Destination {
     title: String,
@@ -37,30 +60,24 @@ impl Destination {
         Ok(Self { title, name, replace })
     }
 
-    pub fn title(&self) -> &str {
-        &self.title
-    }
-
-    /// Processes whose names come out the same share a file. `None` if nothing was recorded.
-    pub fn save(&self, mut decoders: Vec<Decoder>) -> anyhow::Result<Option<Saved>> {
+    /// Processes whose names come out the same share a file. Only one file's spans are in memory at a time.
+    /// `None` if nothing was recorded.
+    pub fn save(&self, mut captures: Vec<Capture>) -> anyhow::Result<Option<Saved>> {
         // A launcher that only counted the GPUs deserves no file beside its workers'.
-        let any_operations = decoders.iter().any(Decoder::has_operations);
-        decoders.retain(if any_operations { Decoder::has_operations } else { Decoder::has_calls });
-        let mut groups: BTreeMap<PathBuf, Vec<Decoder>> = BTreeMap::new();
-        for decoder in decoders {
-            groups.entry(self.path_for(decoder.origin())).or_default().push(decoder);
+        let any_operations = captures.iter().any(|capture| capture.outline().has_operations());
+        let is_wanted = if any_operations { Outline::has_operations } else { Outline::has_calls };
+        captures.retain(|capture| is_wanted(capture.outline()));
+        let mut groups: BTreeMap<PathBuf, Vec<Capture>> = BTreeMap::new();
+        for capture in captures {
+            groups.entry(self.path_for(&capture.outline().origin)).or_default().push(capture);
         }
-        let save = |(path, group): (PathBuf, Vec<Decoder>)| {
-            let trace = self.titled(merged(group.into_par_iter().map(Decoder::finish).collect())?);
-            Ok((self.write(&path, &trace)?, trace))
-        };
-        let (files, traces): (Vec<_>, Vec<_>) = groups.into_par_iter().map(save).collect::<anyhow::Result<_>>()?;
-        Ok(if files.is_empty() { None } else { Some(Saved { trace: self.titled(merged(traces)?), files }) })
-    }
-
-    fn titled(&self, mut trace: Trace) -> Trace {
-        trace.meta.title.clone_from(&self.title);
-        trace
+        let mut saved = Saved::default();
+        for (path, group) in groups {
+            let mut trace = merged(group.into_iter().map(Capture::into_trace).collect::<Result<_, _>>()?)?;
+            trace.meta.title.clone_from(&self.title);
+            saved.add(self.write(&path, &trace)?, &trace);
+        }
+        Ok(Some(saved).filter(|saved| !saved.files.is_empty()))
     }
 
     fn path_for(&self, origin: &Origin) -> PathBuf {

@@ -1,11 +1,11 @@
-//! Follows the running program: decodes its captures as they grow, and says at once what goes wrong.
+//! Follows the running program: outlines its captures as they grow, and says at once what goes wrong.
 
 use std::collections::HashSet;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::save::merged;
-use crate::record::{Captures, Decoder, Options, Program, Session, Unattached};
+use crate::record::{Capture, Captures, Options, Program, Session, Unattached};
 use crate::trace::{Nanos, Observer};
 
 const POLL: Duration = Duration::from_millis(50);
@@ -29,45 +29,47 @@ impl<'a> Watcher<'a> {
     }
 
     /// Returns when the program or the duration has ended.
-    pub fn watch(mut self, mut observer: Observer, say: &mut dyn FnMut(String)) -> anyhow::Result<Vec<Decoder>> {
+    pub fn watch(mut self, mut observer: Observer, say: &mut dyn FnMut(String)) -> anyhow::Result<Vec<Capture>> {
         while self.program.wait(POLL)?.is_none() && !self.is_duration_over() {
             self.read(say)?;
             if self.on_cuda().next().is_none() {
                 self.unattached = self.unattached.take().or_else(|| Unattached::find(self.program.pid()));
                 observer.progress("Waiting for the program to use CUDA", 0, None);
             } else if observer.check().is_ok() {
-                let busy = || self.captures.decoders().filter(|decoder| decoder.has_calls());
-                observer.offer_partial(|| merged(busy().map(Decoder::snapshot).collect()).unwrap_or_default());
+                observer.offer_partial(|| merged(self.captures.snapshots().unwrap_or_default()).unwrap_or_default());
+            } else {
+                self.captures.forget_spans();
             }
         }
+        self.captures.forget_spans();
         let ended = Instant::now();
         self.read(say)?;
-        while self.on_cuda().any(Decoder::is_recording) && ended.elapsed() < GRACE {
+        while self.on_cuda().any(Capture::is_recording) && ended.elapsed() < GRACE {
             thread::sleep(POLL);
             self.read(say)?;
         }
         // A process may have written its last records and gone since they were read.
         self.read(say)?;
-        if self.problems.is_empty() && !self.captures.decoders().any(Decoder::has_calls) {
+        if self.problems.is_empty() && !self.captures.iter().any(|capture| capture.outline().has_calls()) {
             say(format!("nothing was recorded: {}", self.why_nothing()));
         }
-        Ok(self.captures.into_decoders())
+        Ok(self.captures.into_vec())
     }
 
     fn read(&mut self, say: &mut dyn FnMut(String)) -> anyhow::Result<()> {
         self.captures.follow()?;
-        for decoder in self.captures.decoders() {
-            if let Some(problem) = decoder.failure().map(|failure| failure.to_string())
+        for outline in self.captures.iter().map(Capture::outline) {
+            if let Some(problem) = outline.failure().map(|failure| failure.to_string())
                 && self.problems.insert(problem.clone())
             {
-                say(format!("can't record process {}: {problem}", decoder.origin().pid));
+                say(format!("can't record process {}: {problem}", outline.origin.pid));
             }
         }
         Ok(())
     }
 
-    fn on_cuda(&self) -> impl Iterator<Item = &Decoder> {
-        self.captures.decoders().filter(|decoder| decoder.used_cuda())
+    fn on_cuda(&self) -> impl Iterator<Item = &Capture> {
+        self.captures.iter().filter(|capture| capture.outline().used_cuda())
     }
 
     /// A long job's file is wanted when its recording ends. On request, another process may yet start its own.
@@ -75,7 +77,7 @@ impl<'a> Watcher<'a> {
         let Options { on_request, delay, duration, .. } = *self.options;
         let elapsed = Nanos(self.began.elapsed().as_nanos() as i64);
         let is_past = duration.is_some_and(|duration| !on_request && elapsed - delay > duration);
-        is_past && !self.on_cuda().any(Decoder::is_recording)
+        is_past && !self.on_cuda().any(Capture::is_recording)
     }
 
     fn why_nothing(&self) -> String {

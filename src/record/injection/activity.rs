@@ -1,6 +1,6 @@
 //! Turns CUPTI's activity records into the capture's.
 //!
-//! From 12.0 to 13.5 CUPTI's structs only grew, so the fields are read by offset and one reader serves them all.
+//! From 12.0 to 13.5 CUPTI's structs only grew, so each field is read from the oldest struct that has it.
 
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,10 +8,14 @@ use std::{fs, ptr};
 
 use super::calls::HEARTBEAT;
 use super::capture::Batch;
-use super::cupti::{DRIVER_API, RUNTIME_API, SUCCESS, kind};
-use super::system::{bytes_of, field};
+use super::layout::nvidia::{self, *};
+use super::system::bytes_of;
 use super::tracer::Tracer;
-use super::wire::{self, Launch, Operation, Record};
+use super::wire::{self, Launch, Operation, Record, Transfer};
+
+/// The API versions of CUDA 12.4 and 12.8, which brought `CUpti_ActivityContext2` and `CUpti_ActivityMemcpy6`.
+const GREEN_CONTEXTS_SINCE: u32 = 22;
+const BATCHES_SINCE: u32 = 26;
 
 #[derive(Default)]
 pub struct Translator {
@@ -29,7 +33,7 @@ impl Translator {
         let mut record = ptr::null();
         // SAFETY: the caller's promise; CUPTI steps from one record to the next.
         unsafe {
-            while (tracer.cupti.next_record)(buffer, filled, &mut record) == SUCCESS {
+            while (tracer.cupti.next_record)(buffer, filled, &mut record) == CUPTI_SUCCESS {
                 if let Some(translated) = self.read(tracer, record) {
                     self.batch.push(translated);
                 }
@@ -44,66 +48,108 @@ impl Translator {
     /// # Safety
     /// `record` is an activity record, which outlives `'a`.
     unsafe fn read<'a>(&mut self, tracer: &Tracer, record: *const u8) -> Option<Record<'a>> {
-        macro_rules! at {
-            ($offset:expr) => {
-                field(record, $offset)
-            };
-        }
-        // SAFETY: each arm reads within the struct that the record's kind names.
+        // SAFETY: each arm reads the struct that the record's kind names, or one that this release has grown it to.
         unsafe {
-            let mut operation = |device, stream, correlation| {
-                let (start, end) = self.timed(at!(16), at!(24))?;
-                Some(Operation { start, end, device: at!(device), stream: at!(stream), correlation: at!(correlation) })
-            };
-            Some(match at!(0) {
-                kind::CONCURRENT_KERNEL => Record::Kernel {
-                    on: operation(40, 48, 92)?,
-                    launch: Launch {
-                        name: self.kernel_name(bytes_of(at!(104))),
-                        grid: at!(52),
-                        block: at!(64),
-                        registers: at!(6),
-                        static_shared: at!(76),
-                        dynamic_shared: at!(80),
-                    },
-                },
-                copy @ (kind::MEMCPY | kind::PEER_MEMCPY) => {
-                    let on = operation(32, 40, if copy == kind::MEMCPY { 44 } else { 60 })?;
-                    Record::Copy { on, bytes: at!(8), direction: at!(4), from: at!(5), to: at!(6) }
+            macro_rules! at {
+                ($layout:ident.$field:ident) => {
+                    $layout::$field.read(record)
+                };
+            }
+            macro_rules! operation {
+                ($layout:ident) => {{
+                    let (start, end) = self.timed(at!($layout.start), at!($layout.end))?;
+                    let (device, stream) = (at!($layout.deviceId), at!($layout.streamId));
+                    Operation { start, end, device, stream, correlation: at!($layout.correlationId) }
+                }};
+            }
+            macro_rules! transfer {
+                ($layout:ident) => {{
+                    let (from, to) = (at!($layout.srcKind), at!($layout.dstKind));
+                    Transfer { bytes: at!($layout.bytes), direction: at!($layout.copyKind), from, to }
+                }};
+            }
+            Some(match at!(CUpti_Activity.kind) {
+                CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL => {
+                    use nvidia::CUpti_ActivityKernel9 as kernel;
+                    let on = operation!(kernel);
+                    let launch = Launch {
+                        name: self.kernel_name(bytes_of(at!(kernel.name).cast())),
+                        grid: [at!(kernel.gridX), at!(kernel.gridY), at!(kernel.gridZ)],
+                        block: [at!(kernel.blockX), at!(kernel.blockY), at!(kernel.blockZ)],
+                        registers: at!(kernel.registersPerThread),
+                        static_shared: at!(kernel.staticSharedMemory),
+                        dynamic_shared: at!(kernel.dynamicSharedMemory),
+                    };
+                    Record::Kernel { on, launch }
                 }
-                kind::MEMSET => Record::Memset { on: operation(32, 40, 44)?, bytes: at!(8), memory: at!(50) },
-                api @ (kind::DRIVER | kind::RUNTIME) => {
-                    let domain = if api == kind::DRIVER { DRIVER_API } else { RUNTIME_API };
-                    let call = tracer.calls.get(domain, at!(4)).filter(|call| !call.muted)?;
+                CUPTI_ACTIVITY_KIND_MEMCPY => {
+                    let (on, transfer) = (operation!(CUpti_ActivityMemcpy5), transfer!(CUpti_ActivityMemcpy5));
+                    match (tracer.version >= BATCHES_SINCE).then(|| at!(CUpti_ActivityMemcpy6.copyCount)) {
+                        Some(copies @ 2..) => Record::CopyBatch { on, transfer, copies },
+                        _ => Record::Copy { on, transfer },
+                    }
+                }
+                CUPTI_ACTIVITY_KIND_MEMCPY2 => {
+                    use nvidia::CUpti_ActivityMemcpyPtoP4 as peer_copy;
+                    Record::Copy { on: operation!(peer_copy), transfer: transfer!(peer_copy) }
+                }
+                CUPTI_ACTIVITY_KIND_MEMSET => {
+                    use nvidia::CUpti_ActivityMemset4 as memset;
+                    Record::Memset { on: operation!(memset), bytes: at!(memset.bytes), memory: at!(memset.memoryKind) }
+                }
+                kind @ (CUPTI_ACTIVITY_KIND_DRIVER | CUPTI_ACTIVITY_KIND_RUNTIME) => {
+                    use nvidia::CUpti_ActivityAPI as api;
+                    let is_driver = kind == CUPTI_ACTIVITY_KIND_DRIVER;
+                    let domain = if is_driver { CUPTI_CB_DOMAIN_DRIVER_API } else { CUPTI_CB_DOMAIN_RUNTIME_API };
+                    let call = tracer.calls.get(domain, at!(api.cbid)).filter(|call| !call.muted)?;
                     if call.name == HEARTBEAT {
-                        tracer.heard.fetch_max(at!(8), Relaxed);
+                        tracer.heard.fetch_max(at!(api.start), Relaxed);
                         return None;
                     }
-                    let ((start, end), thread) = (self.timed(at!(8), at!(16))?, at!(28));
+                    let ((start, end), thread) = (self.timed(at!(api.start), at!(api.end))?, at!(api.threadId));
                     (start <= tracer.stopped.load(Relaxed)).then_some(())?;
                     self.name_thread(thread);
-                    let name = self.batch.name(call.name.as_bytes());
-                    Record::Call { start, end, thread, correlation: at!(32), name, result: at!(36) }
+                    let (name, correlation) = (self.batch.name(call.name.as_bytes()), at!(api.correlationId));
+                    Record::Call { start, end, thread, correlation, name, result: at!(api.returnValue) }
                 }
-                kind::OVERHEAD => {
-                    const OF_THREAD: u32 = 2;
-                    let (start, end, owner): (u64, u64, u32) = (at!(24), at!(32), at!(8));
-                    (owner == OF_THREAD && start != 0 && start <= end).then_some(())?;
-                    Record::Overhead { start, end, thread: at!(16), kind: at!(4) }
+                CUPTI_ACTIVITY_KIND_OVERHEAD => {
+                    use nvidia::CUpti_ActivityOverhead as overhead;
+                    let (start, end) = (at!(overhead.start), at!(overhead.end));
+                    let is_of_thread = at!(overhead.objectKind) == CUPTI_ACTIVITY_OBJECT_THREAD;
+                    (is_of_thread && start != 0 && start <= end).then_some(())?;
+                    let thread = at!(overhead.objectId_pt_threadId);
+                    Record::Overhead { start, end, thread, kind: at!(overhead.overheadKind) }
                 }
-                kind::DEVICE => {
-                    let (visible, warp, warps): (u8, u32, u32) = (at!(144), at!(32), at!(52));
-                    (visible != 0).then_some(Record::Device {
-                        id: at!(112),
-                        name: bytes_of(at!(136)),
-                        multiprocessors: at!(44),
-                        threads_per_multiprocessor: warp.saturating_mul(warps),
-                    })?
+                CUPTI_ACTIVITY_KIND_DEVICE => {
+                    use nvidia::CUpti_ActivityDevice4 as device;
+                    (at!(device.isCudaVisible) != 0).then_some(())?;
+                    let (id, warps) = (at!(device.id), at!(device.maxWarpsPerMultiprocessor));
+                    let uuid = if at!(device.isMigEnabled) != 0 { at!(device.migUuid) } else { at!(device.uuid) };
+                    self.batch.push(Record::DeviceUuid { id, uuid: &uuid });
+                    Record::Device {
+                        id,
+                        name: bytes_of(at!(device.name).cast()),
+                        multiprocessors: at!(device.numMultiprocessors),
+                        threads_per_multiprocessor: warps.saturating_mul(at!(device.numThreadsPerWarp)),
+                    }
                 }
-                kind::CONTEXT => {
-                    Record::Context { id: at!(4), device: at!(8), legacy_stream: field::<u16>(record, 14).into() }
+                CUPTI_ACTIVITY_KIND_CONTEXT => {
+                    use nvidia::CUpti_ActivityContext as context;
+                    let id = at!(context.contextId);
+                    if tracer.version >= GREEN_CONTEXTS_SINCE && at!(CUpti_ActivityContext2.isGreenContext) != 0 {
+                        self.batch.push(Record::GreenContext { id });
+                    }
+                    Record::Context {
+                        id,
+                        device: at!(context.deviceId),
+                        legacy_stream: at!(context.nullStreamId).into(),
+                    }
                 }
-                kind::STREAM => Record::Stream { id: at!(8), context: at!(4), flag: at!(16), priority: at!(12) },
+                CUPTI_ACTIVITY_KIND_STREAM => {
+                    use nvidia::CUpti_ActivityStream as stream;
+                    let (flag, priority) = (at!(stream.flag), at!(stream.priority));
+                    Record::Stream { id: at!(stream.streamId), context: at!(stream.contextId), flag, priority }
+                }
                 _ => return None,
             })
         }

@@ -2,22 +2,32 @@
 //!
 //! CUPTI keeps a buffer until all its work has ended, so one large buffer would hide a queue of long kernels from the
 //! live view, and lose it in a crash. Small ones cost a busy program time. So their size follows the recent demand.
+//!
+//! Its header allows refusing a buffer, but before 12.9 that can crash the program. So none is ever refused, and
+//! memory is bounded by pausing the recording while CUPTI holds too much.
 
-use std::alloc::{self, Layout};
 use std::collections::HashMap;
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use super::wire::{self, Scope};
+use super::wire::{self, MOST_BACKLOG_BYTES, Scope};
 
 /// The smallest holds about four launches.
 const SIZES: (usize, usize) = (1 << 10, 1 << 20);
 /// A buffer is this share of the bytes lent in this flush period and the last.
 const SHARE: usize = 16;
-const MOST_BYTES: usize = 256 << 20;
+const MOST_SPARE_BYTES: usize = 64 << 20;
+
+unsafe extern "C" {
+    safe fn calloc(count: usize, size: usize) -> *mut c_void;
+    fn free(memory: *mut c_void);
+}
 
 #[derive(Clone, Copy)]
-struct Loan {
-    time: u64,
-    size: usize,
+pub struct Loan {
+    pub time: u64,
+    pub size: usize,
 }
 
 #[derive(Default)]
@@ -27,11 +37,11 @@ pub struct Buffers {
     /// The addresses of zeroed buffers, by size.
     spare: HashMap<usize, Vec<usize>>,
     smallest: usize,
-    allocated: usize,
+    lent_bytes: usize,
+    spare_bytes: usize,
     lent_last_period: usize,
     lent_this_period: usize,
-    /// Since when CUPTI has had to drop records for want of a buffer.
-    pub refused_since: Option<u64>,
+    backlogged: bool,
 }
 
 impl Buffers {
@@ -40,40 +50,73 @@ impl Buffers {
         Self { smallest: if scope == Scope::Everything { SIZES.0 } else { SIZES.1 }, ..Self::default() }
     }
 
+    /// `None` only if the process has no memory left, even for the smallest.
     pub fn lend(&mut self) -> Option<(*mut u8, usize)> {
         let demand = (self.lent_last_period + self.lent_this_period) / SHARE;
-        let (size, time) = (1 << demand.clamp(self.smallest, SIZES.1).ilog2(), wire::now());
-        let Some(buffer) = self.spare.get_mut(&size).and_then(Vec::pop).or_else(|| self.allocate(size)) else {
-            self.refused_since.get_or_insert(time);
-            return None;
-        };
-        self.lent.insert(buffer, Loan { time, size });
+        let wanted = 1 << demand.clamp(self.smallest, SIZES.1).ilog2();
+        let (buffer, size) = [wanted, SIZES.0].into_iter().find_map(|size| Some((self.zeroed(size)?, size)))?;
+        self.lent.insert(buffer, Loan { time: wire::now(), size });
+        self.lent_bytes += size;
         self.lent_this_period += size;
+        self.backlogged |= self.lent_bytes > MOST_BACKLOG_BYTES;
         Some((buffer as *mut u8, size))
     }
 
-    fn allocate(&mut self, size: usize) -> Option<usize> {
-        let layout = Layout::from_size_align(size, 8).ok().filter(|_| self.allocated < MOST_BYTES)?;
-        // SAFETY: the size isn't zero.
-        let address = Some(unsafe { alloc::alloc_zeroed(layout) } as usize).filter(|&address| address != 0)?;
-        self.allocated += size;
-        Some(address)
+    fn zeroed(&mut self, size: usize) -> Option<usize> {
+        let spare = self.spare.get_mut(&size).and_then(Vec::pop).inspect(|_| self.spare_bytes -= size);
+        spare.or_else(|| Some(calloc(1, size) as usize).filter(|&address| address != 0))
     }
 
     /// `None` for a buffer that isn't ours.
-    pub fn lent_at(&self, buffer: *mut u8) -> Option<u64> {
-        self.lent.get(&(buffer as usize)).map(|loan| loan.time)
+    pub fn loan(&self, buffer: *mut u8) -> Option<Loan> {
+        self.lent.get(&(buffer as usize)).copied()
     }
 
-    pub fn take_back(&mut self, zeroed: *mut u8) {
-        if let Some(loan) = self.lent.remove(&(zeroed as usize)) {
-            self.spare.entry(loan.size).or_default().push(zeroed as usize);
+    /// # Safety
+    /// CUPTI is done with the buffer, and it is zeroed again.
+    pub unsafe fn take_back(&mut self, buffer: *mut u8) {
+        let Some(Loan { size, .. }) = self.lent.remove(&(buffer as usize)) else { return };
+        self.lent_bytes -= size;
+        self.backlogged &= self.lent_bytes > MOST_BACKLOG_BYTES / 2;
+        if self.spare_bytes + size <= MOST_SPARE_BYTES {
+            self.spare_bytes += size;
+            self.spare.entry(size).or_default().push(buffer as usize);
+        } else {
+            // SAFETY: it came from calloc, and nobody uses it.
+            unsafe { free(buffer.cast()) };
         }
+    }
+
+    /// From when CUPTI holds more than the limit until it has given half of that back.
+    pub fn is_backlogged(&self) -> bool {
+        self.backlogged
     }
 
     /// Returns when the oldest buffer that is still out was lent.
     pub fn end_period(&mut self) -> Option<u64> {
         self.lent_last_period = std::mem::take(&mut self.lent_this_period);
         self.lent.values().map(|loan| loan.time).min()
+    }
+}
+
+/// The scrap buffers that are out. It takes no lock, since a forked child may have inherited any lock held.
+static SCRAP: [AtomicPtr<u8>; 256] = [const { AtomicPtr::new(ptr::null_mut()) }; 256];
+
+/// A buffer whose records nobody will read: after a fault, or in a forked child.
+pub fn lend_scrap() -> (*mut u8, usize) {
+    let buffer = calloc(1, SIZES.0 * 4).cast();
+    // One that finds no slot is never freed.
+    SCRAP.iter().any(|slot| slot.compare_exchange(ptr::null_mut(), buffer, Relaxed, Relaxed).is_ok());
+    (buffer, SIZES.0 * 4)
+}
+
+/// Does nothing with any other buffer.
+///
+/// # Safety
+/// CUPTI is done with the buffer.
+pub unsafe fn free_if_scrap(buffer: *mut u8) {
+    if SCRAP.iter().any(|slot| slot.compare_exchange(buffer, ptr::null_mut(), Relaxed, Relaxed).is_ok()) {
+        // SAFETY: it came from calloc, and nobody uses it.
+        unsafe { free(buffer.cast()) };
     }
 }

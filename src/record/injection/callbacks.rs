@@ -6,10 +6,9 @@
 
 use std::cell::Cell;
 
-use super::calls::Call;
-use super::cupti::CallbackData;
+use super::calls::{Call, Subject};
+use super::layout::nvidia::{CUPTI_API_ENTER, CUpti_CallbackData, cudaMemcpy_v3020_params, cudaMemcpyDeviceToDevice};
 use super::recorder::Recorder;
-use super::system::field;
 use super::tracer::Tracer;
 use super::wire::Record;
 use super::{native_stack, with_recorder};
@@ -20,30 +19,51 @@ thread_local! {
     static LAST_ORDERING_CALL: Cell<u32> = const { Cell::new(0) };
 }
 
-pub extern "C" fn on_call(_user: usize, domain: u32, id: u32, data: *const CallbackData) {
+/// A call that is in progress on this thread. Its pointers are good until the callback returns.
+struct CallbackData {
+    parameters: *const u8,
+    /// Set only as the call returns.
+    result: *const u32,
+    context: *const u8,
+    context_id: u32,
+    correlation: u32,
+}
+
+/// # Safety
+/// In the two API domains, `data` points to a `CUpti_CallbackData`.
+pub unsafe extern "C" fn on_call(_user: usize, domain: u32, id: u32, data: *const u8) {
     with_recorder(|recorder| {
+        use CUpti_CallbackData::*;
         let tracer = recorder.tracer()?;
-        let call = tracer.calls.get(domain, id)?;
-        // SAFETY: in the two API domains, CUPTI passes this type.
-        let data = unsafe { data.as_ref() }?;
-        let entering = data.site == 0;
+        let call = tracer.calls.get(domain, id).filter(|_| !data.is_null())?;
+        // SAFETY: the caller's promise; only those domains have calls.
+        let (entering, data) = unsafe {
+            let read = CallbackData {
+                parameters: functionParams.read(data),
+                result: functionReturnValue.read(data).cast(),
+                context: context.read(data),
+                context_id: contextUid.read(data),
+                correlation: correlationId.read(data),
+            };
+            (callbackSite.read(data) == CUPTI_API_ENTER, read)
+        };
         if let Some(wanted) = call.switches_to.filter(|&wanted| wanted != entering) {
             recorder.request(wanted);
         }
         if !recorder.is_recording() {
             return None;
         }
-        if entering { note_caller(recorder, tracer, call, data) } else { note_ordering(recorder, tracer, call, data) }
+        if entering { note_caller(recorder, tracer, call, &data) } else { note_ordering(recorder, tracer, call, &data) }
     });
 }
 
 fn note_caller(recorder: &Recorder, tracer: &Tracer, call: &Call, data: &CallbackData) -> Option<()> {
-    const DEVICE_TO_DEVICE: u32 = 3;
     if !call.can_block || LAST_BLOCKING_CALL.replace(data.correlation) == data.correlation {
         return None;
     }
-    // SAFETY: the kind follows two pointers and a size.
-    if call.names_direction && unsafe { field::<u32>(data.parameters, 24) } == DEVICE_TO_DEVICE {
+    // SAFETY: `names_direction` says that the call has these parameters.
+    let direction = call.names_direction.then(|| unsafe { cudaMemcpy_v3020_params::kind.read(data.parameters) });
+    if direction == Some(cudaMemcpyDeviceToDevice) {
         return None;
     }
     let python = tracer.python.as_ref().and_then(|python| python.stack());
@@ -64,22 +84,28 @@ fn note_caller(recorder: &Recorder, tracer: &Tracer, call: &Call, data: &Callbac
 fn note_ordering(recorder: &Recorder, tracer: &Tracer, call: &Call, data: &CallbackData) -> Option<()> {
     let (ordering, correlation) = (call.ordering?, data.correlation);
     // SAFETY: the call returns an error code, and `Ordering` says where its handles are.
-    let (stream, event) = unsafe {
+    let (context, stream, event) = unsafe {
         if *data.result != 0 || LAST_ORDERING_CALL.replace(correlation) == correlation {
             return None;
         }
-        let stream = match ordering.stream {
-            Some(at) => {
-                tracer.cupti.stream_id(data.context, field(data.parameters, at), call.name.contains("_ptsz"))?
+        let (context, stream) = match ordering.subject {
+            Subject::Unknown => (None, None),
+            Subject::Stream(stream) => {
+                (None, tracer.cupti.stream_id(data.context, stream.read(data.parameters), call.name.contains("_ptsz")))
             }
-            None => 0,
+            Subject::Context(named) => match named.map(|context| context.read(data.parameters)) {
+                Some(context) if !context.is_null() => (tracer.cupti.context_id(context), None),
+                _ => (Some(data.context_id), None),
+            },
         };
-        (stream, ordering.event.map_or(0, |at| field(data.parameters, at)))
+        let event = ordering.event.map_or(0, |event| event.read(data.parameters).addr() as u64);
+        // A record is noted even with no stream, or a later wait would be tied to the event's record before it.
+        (context.unwrap_or(0), stream.unwrap_or(0), event)
     };
     let record = if ordering.records {
         Record::EventRecorded { correlation, event, stream }
     } else {
-        Record::Awaited { correlation, context: data.context_id, stream, event }
+        Record::Awaited { correlation, context, stream, event }
     };
     recorder.capture.note(|batch| batch.push(record));
     Some(())

@@ -1,6 +1,8 @@
 //! What the recorder does about each runtime and driver call. Ids differ between releases, so names decide.
 
-use super::cupti::{Cupti, DRIVER_API, RUNTIME_API};
+use super::cupti::Cupti;
+use super::layout::Field;
+use super::layout::nvidia::{CUPTI_CB_DOMAIN_DRIVER_API as DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API as RUNTIME_API, *};
 use super::wire::{CALLBACK_IDS, Scope, Settings};
 use crate::model;
 
@@ -13,27 +15,53 @@ const GETTERS: &str = "GetDevice GetLastError PeekAtLastError GetError GetProcAd
     GetExportTable GetFuncBySymbol GetKernel RuntimeGetVersion DeviceGet DevicePrimaryCtxGetState CtxGet CtxSetCurrent \
     CtxPushCurrent CtxPopCurrent StreamGet StreamIsCapturing ThreadExchangeStreamCaptureMode PointerGet FuncGetName \
     KernelGetName KernelGetAttribute Occupancy ModuleGetLoadingMode DeviceTotalMem";
+/// Named like getters, but they ask the device for its clocks and can take milliseconds.
+const SLOW_GETTERS: [&str; 2] = ["GetDeviceProperties", "DeviceGetProperties"];
 
-/// A call that orders work: the offsets of the handles among its parameters, which both APIs put alike.
+/// A stream, an event or a context among a call's parameters.
+type Handle = Field<*const u8>;
+
+/// What a call syncs, records an event in, or makes wait.
+#[derive(Debug, Clone, Copy)]
+pub enum Subject {
+    Stream(Handle),
+    /// The current one, where none is named or the handle is null.
+    Context(Option<Handle>),
+    /// There is none, or CUPTI has no id for its kind of handle.
+    Unknown,
+}
+
+/// A call that orders work, and where its handles are. Both APIs put them alike.
 #[derive(Debug, Clone, Copy)]
 pub struct Ordering {
-    pub stream: Option<usize>,
-    pub event: Option<usize>,
+    pub subject: Subject,
+    pub event: Option<Handle>,
     /// It records the event, rather than waiting for anything.
     pub records: bool,
 }
 
 impl Ordering {
-    fn of(stem: &str) -> Option<Self> {
-        let (stream, event) = match stem {
-            "EventRecord" | "EventRecordWithFlags" => (Some(8), Some(0)),
-            "StreamWaitEvent" => (Some(0), Some(8)),
-            "EventSynchronize" => (None, Some(0)),
-            "StreamSynchronize" => (Some(0), None),
-            "DeviceSynchronize" | "CtxSynchronize" | "ThreadSynchronize" => (None, None),
+    fn of(name: &str, stem: &str) -> Option<Self> {
+        use Subject::*;
+        let (subject, event) = match stem {
+            "EventRecord" | "EventRecordWithFlags" => {
+                (Stream(cuEventRecord_params::hStream), Some(cuEventRecord_params::hEvent))
+            }
+            "StreamWaitEvent" => (Stream(cuStreamWaitEvent_params::hStream), Some(cuStreamWaitEvent_params::hEvent)),
+            "EventSynchronize" => (Unknown, Some(cuEventSynchronize_params::hEvent)),
+            "StreamSynchronize" => (Stream(cuStreamSynchronize_params::hStream), None),
+            "CtxSynchronize" if name.ends_with("_v2") => (Context(Some(cuCtxSynchronize_v2_params::ctx)), None),
+            "DeviceSynchronize" | "CtxSynchronize" | "ThreadSynchronize" => (Context(None), None),
+            "ExecutionCtxSynchronize" => (Unknown, None),
+            "CtxRecordEvent" | "GreenCtxRecordEvent" | "ExecutionCtxRecordEvent" => {
+                (Unknown, Some(cuCtxRecordEvent_params::hEvent))
+            }
+            "CtxWaitEvent" | "GreenCtxWaitEvent" | "ExecutionCtxWaitEvent" => {
+                (Unknown, Some(cuCtxWaitEvent_params::hEvent))
+            }
             _ => return None,
         };
-        Some(Self { stream, event, records: stem.starts_with("EventRecord") })
+        Some(Self { subject, event, records: stem.contains("Record") })
     }
 }
 
@@ -43,7 +71,7 @@ pub struct Call {
     pub name: &'static str,
     pub muted: bool,
     pub can_block: bool,
-    /// Its fourth parameter is a `cudaMemcpyKind`.
+    /// It has the parameters of `cudaMemcpy`, with a `cudaMemcpyKind`.
     pub names_direction: bool,
     pub ordering: Option<Ordering>,
     /// Whether it starts or stops the profiler.
@@ -65,10 +93,10 @@ impl Call {
         let is_in = |names: &[String]| names.iter().any(|listed| listed == plain);
         Self {
             name,
-            muted: starts_with_one_of(GETTERS),
+            muted: starts_with_one_of(GETTERS) && !SLOW_GETTERS.contains(&stem),
             can_block: is_in(&settings.blocking_calls) || (launches_block && is_in(&settings.launch_calls)),
             names_direction: matches!(plain, "cudaMemcpy" | "cudaMemcpyAsync"),
-            ordering: Ordering::of(stem),
+            ordering: Ordering::of(name, stem),
             switches_to,
         }
     }

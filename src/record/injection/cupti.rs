@@ -1,52 +1,23 @@
 //! CUPTI's functions, as cupti_activity.h and cupti_callbacks.h declare them from 12.0 on.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_char};
 use std::path::Path;
 use std::ptr;
 
+use super::layout::nvidia::{CU_STREAM_PER_THREAD, CUPTI_SUCCESS};
 use super::system::{Library, bytes_of};
 
 pub type Status = u32;
-pub const SUCCESS: Status = 0;
-pub const MULTIPLE_SUBSCRIBERS: Status = 39;
 
-/// `CUpti_ActivityKind`.
-pub mod kind {
-    pub const MEMCPY: u32 = 1;
-    pub const MEMSET: u32 = 2;
-    pub const DRIVER: u32 = 4;
-    pub const RUNTIME: u32 = 5;
-    pub const DEVICE: u32 = 8;
-    pub const CONTEXT: u32 = 9;
-    /// The plain kernel kind would make kernels run one at a time.
-    pub const CONCURRENT_KERNEL: u32 = 10;
-    pub const OVERHEAD: u32 = 17;
-    pub const PEER_MEMCPY: u32 = 22;
-    pub const STREAM: u32 = 37;
-}
+/// Only `cuptiSubscribe` makes one that isn't null.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub struct Subscriber(usize);
 
-/// `CUpti_CallbackDomain`.
-pub const DRIVER_API: u32 = 1;
-pub const RUNTIME_API: u32 = 2;
-
-/// `CUpti_CallbackData`.
-#[repr(C)]
-pub struct CallbackData {
-    /// 0 on entry, 1 on exit.
-    pub site: u32,
-    _function_name: *const c_char,
-    pub parameters: *const u8,
-    pub result: *const u32,
-    _symbol_name: *const c_char,
-    pub context: *mut c_void,
-    pub context_id: u32,
-    _correlation_data: *mut u64,
-    pub correlation: u32,
-}
-
-pub type Callback = extern "C" fn(user: usize, domain: u32, id: u32, data: *const CallbackData);
+pub type Callback = unsafe extern "C" fn(user: usize, domain: u32, id: u32, data: *const u8);
 pub type BufferRequested = extern "C" fn(buffer: &mut *mut u8, size: &mut usize, most_records: &mut usize);
-pub type BufferCompleted = extern "C" fn(context: usize, stream: u32, buffer: *mut u8, size: usize, filled: usize);
+pub type BufferCompleted =
+    unsafe extern "C" fn(context: usize, stream: u32, buffer: *mut u8, size: usize, filled: usize);
 
 macro_rules! functions {
     (required { $($name:ident = $symbol:literal: $type:ty,)* } later { $($late:ident = $late_symbol:literal: $late_type:ty,)* }) => {
@@ -75,9 +46,11 @@ functions! {
     required {
         get_result_string = c"cuptiGetResultString": extern "C" fn(Status, &mut *const c_char) -> Status,
         get_callback_name = c"cuptiGetCallbackName": extern "C" fn(u32, u32, &mut *const c_char) -> Status,
-        get_stream_id = c"cuptiGetStreamIdEx": unsafe extern "C" fn(*mut c_void, *mut c_void, bool, &mut u32) -> Status,
-        subscribe = c"cuptiSubscribe": extern "C" fn(&mut usize, Callback, usize) -> Status,
-        enable_callback = c"cuptiEnableCallback": extern "C" fn(u32, usize, u32, u32) -> Status,
+        get_version = c"cuptiGetVersion": extern "C" fn(&mut u32) -> Status,
+        get_context_id = c"cuptiGetContextId": unsafe extern "C" fn(*const u8, &mut u32) -> Status,
+        get_stream_id = c"cuptiGetStreamIdEx": unsafe extern "C" fn(*const u8, *const u8, bool, &mut u32) -> Status,
+        subscribe = c"cuptiSubscribe": extern "C" fn(&mut Subscriber, Callback, usize) -> Status,
+        enable_callback = c"cuptiEnableCallback": extern "C" fn(u32, Subscriber, u32, u32) -> Status,
         set_thread_id_type = c"cuptiSetThreadIdType": extern "C" fn(u32) -> Status,
         set_attribute = c"cuptiActivitySetAttribute": extern "C" fn(u32, &mut usize, &mut u8) -> Status,
         register_clock = c"cuptiActivityRegisterTimestampCallback": extern "C" fn(extern "C" fn() -> u64) -> Status,
@@ -86,7 +59,7 @@ functions! {
         disable = c"cuptiActivityDisable": extern "C" fn(u32) -> Status,
         flush = c"cuptiActivityFlushAll": extern "C" fn(forced: u32) -> Status,
         next_record = c"cuptiActivityGetNextRecord": unsafe extern "C" fn(*const u8, usize, &mut *const u8) -> Status,
-        take_dropped = c"cuptiActivityGetNumDroppedRecords": extern "C" fn(usize, u32, &mut usize) -> Status,
+        take_dropped = c"cuptiActivityGetNumDroppedRecords": unsafe extern "C" fn(*const u8, u32, &mut usize) -> Status,
     }
     later {
         enable_driver_call = c"cuptiActivityEnableDriverApi": extern "C" fn(u32, bool) -> Status,
@@ -96,7 +69,7 @@ functions! {
 
 impl Cupti {
     pub fn check(&self, status: Status) -> Result<(), String> {
-        if status == SUCCESS {
+        if status == CUPTI_SUCCESS {
             return Ok(());
         }
         let mut name = ptr::null();
@@ -114,10 +87,21 @@ impl Cupti {
     }
 
     /// # Safety
-    /// The handles are the program's, and alive. A null context stands for the stream's own.
-    pub unsafe fn stream_id(&self, context: *mut c_void, stream: *mut c_void, per_thread: bool) -> Option<u32> {
+    /// The handle is the program's, and alive.
+    pub unsafe fn context_id(&self, context: *const u8) -> Option<u32> {
         let mut id = 0;
         // SAFETY: the caller's promise.
-        (unsafe { (self.get_stream_id)(context, stream, per_thread, &mut id) } == SUCCESS).then_some(id)
+        (unsafe { (self.get_context_id)(context, &mut id) } == CUPTI_SUCCESS).then_some(id)
+    }
+
+    /// # Safety
+    /// The handles are the program's, and alive. The calling thread's `current` context may be null.
+    pub unsafe fn stream_id(&self, current: *const u8, stream: *const u8, per_thread: bool) -> Option<u32> {
+        // The handles of the default streams mean something only in a context. Any other stream may be another GPU's,
+        // and CUPTI refuses one that isn't in the context that it is given.
+        let context = if stream.addr() <= CU_STREAM_PER_THREAD as usize { current } else { ptr::null() };
+        let mut id = 0;
+        // SAFETY: the caller's promise.
+        (unsafe { (self.get_stream_id)(context, stream, per_thread, &mut id) } == CUPTI_SUCCESS).then_some(id)
     }
 }

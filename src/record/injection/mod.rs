@@ -9,6 +9,7 @@ mod callbacks;
 mod calls;
 mod capture;
 mod cupti;
+mod layout;
 mod native_stack;
 mod nvtx;
 mod python_stack;
@@ -22,6 +23,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::wire;
 use recorder::Recorder;
+
+/// Run by the loader, before any call can come in. Setting up at the first call would leave a moment in which another
+/// thread could fork, and its child would wait for good on a set-up that nobody finishes.
+#[used]
+#[cfg_attr(not(test), unsafe(link_section = ".init_array"))]
+static ON_LOAD: extern "C" fn() = recorder::install_hooks;
 
 /// Called by the driver, through `CUDA_INJECTION64_PATH`.
 #[unsafe(no_mangle)]

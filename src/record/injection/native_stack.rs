@@ -13,8 +13,7 @@ pub type Address = [u8; size_of::<usize>()];
 
 // glibc's `backtrace` would load this unwinder at its first call, under the loader's lock.
 unsafe extern "C" {
-    safe fn _Unwind_Backtrace(visit: extern "C" fn(*mut c_void, &mut Vec<Address>) -> c_int, out: *mut c_void)
-    -> c_int;
+    fn _Unwind_Backtrace(visit: extern "C" fn(*mut c_void, &mut Vec<Address>) -> c_int, out: *mut c_void) -> c_int;
     fn _Unwind_GetIP(frame: *mut c_void) -> usize;
 }
 
@@ -27,7 +26,8 @@ pub fn addresses() -> Vec<Address> {
         if addresses.len() < MOST_FRAMES { 0 } else { END_OF_STACK }
     }
     let mut addresses: Vec<Address> = Vec::with_capacity(MOST_FRAMES);
-    _Unwind_Backtrace(add, (&raw mut addresses).cast());
+    // SAFETY: the unwinder hands `add` this pointer, which is to the type that it takes.
+    unsafe { _Unwind_Backtrace(add, (&raw mut addresses).cast()) };
     addresses
 }
 

@@ -1,16 +1,17 @@
-//! NVTX ranges, marks and names, as nvtxTypes.h defines a tool's side of them.
+//! NVTX ranges, marks and names, as nvtxTypes.h and nvtxExtTypes.h define a tool's side of them.
 //!
 //! CUPTI could take these, but only once the driver is up, and it keeps a copy of every range's name for good.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_char, c_int};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{ptr, slice};
 
-use super::system::{self, bytes_of, field};
+use super::layout::nvidia::*;
+use super::system::{self, bytes_of};
 use super::wire::{self, Record};
 use super::{lock, with_recorder};
 
@@ -23,38 +24,106 @@ type Handle = Option<&'static Vec<u8>>;
 /// 0 for a range that isn't recorded.
 type RangeId = u64;
 
-#[repr(C)]
-struct Callbacks {
-    _size: usize,
-    function_table: extern "C" fn(module: u32, slots: &mut *const *mut *const (), count: &mut u32) -> c_int,
+/// The texts behind a process's handles. Each recorder has its own, since a forked child may inherit the lock held.
+#[derive(Default)]
+pub struct Registered(Mutex<BTreeSet<&'static Vec<u8>>>);
+
+static NEXT_RANGE: AtomicU64 = AtomicU64::new(1);
+
+/// The recorder's functions, each with the number of the slot that NVTX calls it through.
+macro_rules! slots {
+    ($($id:ident => $function:expr),* $(,)?) => { &[$(($id as usize, $function as *const ())),*] as &[_] };
 }
 
 /// Called by each copy of NVTX in the program, through `NVTX_INJECTION64_PATH`.
+///
+/// # Safety
+/// The argument is NVTX's `nvtxGetExportTable`.
 #[unsafe(no_mangle)]
-extern "C" fn InitializeInjectionNvtx2(export_table: extern "C" fn(u32) -> Option<&'static Callbacks>) -> c_int {
-    macro_rules! slots {
-        ($($id:literal => $function:expr),* $(,)?) => { &[$(($id, $function as *const ())),*] };
+unsafe extern "C" fn InitializeInjectionNvtx2(export_table: extern "C" fn(u32) -> *const u8) -> c_int {
+    type FunctionTable = extern "C" fn(module: u32, slots: &mut *const *mut *const (), count: &mut u32) -> c_int;
+    let core = slots![
+        NVTX_CBID_CORE_MarkEx => mark::<Attributes>,
+        NVTX_CBID_CORE_MarkA => mark::<Narrow>,
+        NVTX_CBID_CORE_MarkW => mark::<Wide>,
+        NVTX_CBID_CORE_RangeStartEx => start::<Attributes>,
+        NVTX_CBID_CORE_RangeStartA => start::<Narrow>,
+        NVTX_CBID_CORE_RangeStartW => start::<Wide>,
+        NVTX_CBID_CORE_RangeEnd => end,
+        NVTX_CBID_CORE_RangePushEx => push::<Attributes>,
+        NVTX_CBID_CORE_RangePushA => push::<Narrow>,
+        NVTX_CBID_CORE_RangePushW => push::<Wide>,
+        NVTX_CBID_CORE_RangePop => pop,
+        NVTX_CBID_CORE_NameOsThreadA => name_thread::<Narrow>,
+        NVTX_CBID_CORE_NameOsThreadW => name_thread::<Wide>,
+    ];
+    let driver = slots![
+        NVTX_CBID_CUDA_NameCuStreamA => name_stream::<Narrow>,
+        NVTX_CBID_CUDA_NameCuStreamW => name_stream::<Wide>,
+    ];
+    let runtime = slots![
+        NVTX_CBID_CUDART_NameCudaStreamA => name_stream::<Narrow>,
+        NVTX_CBID_CUDART_NameCudaStreamW => name_stream::<Wide>,
+    ];
+    let domains = slots![
+        NVTX_CBID_CORE2_DomainMarkEx => mark_in::<Attributes>,
+        NVTX_CBID_CORE2_DomainRangeStartEx => start_in::<Attributes>,
+        NVTX_CBID_CORE2_DomainRangeEnd => end_in,
+        NVTX_CBID_CORE2_DomainRangePushEx => push_in::<Attributes>,
+        NVTX_CBID_CORE2_DomainRangePop => pop_in,
+        NVTX_CBID_CORE2_DomainRegisterStringA => register_in::<Narrow>,
+        NVTX_CBID_CORE2_DomainRegisterStringW => register_in::<Wide>,
+        NVTX_CBID_CORE2_DomainCreateA => register::<Narrow>,
+        NVTX_CBID_CORE2_DomainCreateW => register::<Wide>,
+    ];
+    let callbacks = export_table(NVTX_ETID_CALLBACKS);
+    if callbacks.is_null() {
+        return 0;
     }
-    let core: &[(u32, *const ())] = slots![
-        1 => mark::<Attributes>, 2 => mark::<Narrow>, 3 => mark::<Wide>,
-        4 => start::<Attributes>, 5 => start::<Narrow>, 6 => start::<Wide>, 7 => end,
-        8 => push::<Attributes>, 9 => push::<Narrow>, 10 => push::<Wide>, 11 => pop,
-        14 => name_thread::<Narrow>, 15 => name_thread::<Wide>,
+    // SAFETY: that id gives this struct, and the type is the field's.
+    let function_table =
+        unsafe { NvtxExportTableCallbacks::GetModuleFunctionTable.cast::<FunctionTable>().read(callbacks) };
+    let modules = [
+        (NVTX_CB_MODULE_CORE, core),
+        (NVTX_CB_MODULE_CUDA, driver),
+        (NVTX_CB_MODULE_CUDART, runtime),
+        (NVTX_CB_MODULE_CORE2, domains),
     ];
-    let driver: &[_] = slots![5 => name_stream::<Narrow>, 6 => name_stream::<Wide>];
-    let runtime: &[_] = slots![3 => name_stream::<Narrow>, 4 => name_stream::<Wide>];
-    let domains: &[_] = slots![
-        1 => mark_in::<Attributes>, 2 => start_in::<Attributes>, 3 => end_in, 4 => push_in::<Attributes>, 5 => pop_in,
-        10 => register_in::<Narrow>, 11 => register_in::<Wide>, 12 => register::<Narrow>, 13 => register::<Wide>,
-    ];
-    let Some(callbacks) = export_table(1) else { return 0 };
-    for (module, functions) in [(1, core), (2, driver), (4, runtime), (5, domains)] {
+    for (module, functions) in modules {
         let (mut slots, mut count) = (ptr::null(), 0);
-        if (callbacks.function_table)(module, &mut slots, &mut count) != 0 {
-            for &(id, function) in functions.iter().filter(|(id, _)| *id < count) {
+        if function_table(module, &mut slots, &mut count) != 0 {
+            for &(id, function) in functions.iter().filter(|(id, _)| *id < count as usize) {
                 // SAFETY: the table has `count` pointers to function pointers.
-                unsafe { **slots.add(id as usize) = function };
+                unsafe { **slots.add(id) = function };
             }
+        }
+    }
+    1
+}
+
+/// Called for each extension of NVTX that the program uses. NVTX turns the slots that are left empty into no-ops.
+///
+/// The payload extension shares the core's ranges: NCCL pushes with the core and pops with a payload.
+///
+/// # Safety
+/// `module` points to an `nvtxExtModuleInfo_t`.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn InitializeInjectionNvtxExtension(module: *const u8) -> c_int {
+    use {nvtxExtModuleInfo_t as info, nvtxExtModuleSegment_t as segment};
+    let payloads = slots![
+        NVTX3EXT_CBID_nvtxMarkPayload => mark_with_payloads,
+        NVTX3EXT_CBID_nvtxRangeStartPayload => start_with_payloads,
+        NVTX3EXT_CBID_nvtxRangeEndPayload => end_with_payloads,
+        NVTX3EXT_CBID_nvtxRangePushPayload => push_with_payloads,
+        NVTX3EXT_CBID_nvtxRangePopPayload => pop_with_payloads,
+    ];
+    // SAFETY: the caller's promise. A segment has `slotCount` function pointers.
+    unsafe {
+        if u32::from(info::moduleId.read(module)) == NVTX_EXT_PAYLOAD_MODULEID && info::segmentsCount.read(module) > 0 {
+            let first = info::segments.read(module);
+            let slots = segment::functionSlots.cast::<*mut *const ()>().read(first);
+            let count = segment::slotCount.read(first) as usize;
+            payloads.iter().filter(|(id, _)| *id < count).for_each(|&(id, function)| *slots.add(id) = function);
         }
     }
     1
@@ -92,16 +161,26 @@ impl Message for Wide {
 
 impl Message for Attributes {
     fn text(&self) -> Cow<'_, [u8]> {
-        const MESSAGE: usize = 40;
-        // SAFETY: nvtxEventAttributes_t says at 32 which kind of message it holds.
+        use nvtxEventAttributes_t::{message_ascii as message, messageType};
+        // SAFETY: NVTX takes null or this struct, which says which kind of message it holds.
         unsafe {
-            match if self.0.is_null() { 0 } else { field::<u32>(self.0, 32) } {
-                1 => bytes_of(field(self.0, MESSAGE)).into(),
-                2 => Wide(field(self.0, MESSAGE)).text().into_owned().into(),
-                3 => field::<Handle>(self.0, MESSAGE).map(Cow::from).unwrap_or_default(),
+            match (!self.0.is_null()).then(|| messageType.read(self.0)) {
+                Some(NVTX_MESSAGE_TYPE_ASCII) => bytes_of(message.cast().read(self.0)).into(),
+                Some(NVTX_MESSAGE_TYPE_UNICODE) => Wide(message.cast().read(self.0)).text().into_owned().into(),
+                Some(NVTX_MESSAGE_TYPE_REGISTERED) => {
+                    message.cast::<Handle>().read(self.0).map(Cow::from).unwrap_or_default()
+                }
                 _ => Cow::default(),
             }
         }
+    }
+}
+
+/// Payloads are laid out by schemas that the recorder doesn't read, so a range that has only those takes the name of
+/// its domain.
+impl Message for Handle {
+    fn text(&self) -> Cow<'_, [u8]> {
+        self.map_or(b"NVTX range".into(), Cow::from)
     }
 }
 
@@ -123,7 +202,6 @@ fn with_stack<T>(domain: Handle, work: impl FnOnce(&mut Vec<RangeId>) -> T) -> O
 }
 
 fn open(message: &impl Message, time: u64) -> RangeId {
-    static NEXT_RANGE: AtomicU64 = AtomicU64::new(1);
     let opened = with_recorder(|recorder| {
         recorder.is_recording().then(|| {
             let (range, text) = (NEXT_RANGE.fetch_add(1, Relaxed), message.text());
@@ -138,7 +216,8 @@ fn open(message: &impl Message, time: u64) -> RangeId {
 }
 
 fn close(range: RangeId, time: u64) {
-    if range != 0 {
+    // Programs end ranges that they never started, with an id such as -1.
+    if (1..NEXT_RANGE.load(Relaxed)).contains(&range) {
         with_recorder(|recorder| recorder.capture.note(|batch| batch.push(Record::RangeClosed { range, time })));
     }
 }
@@ -194,11 +273,29 @@ extern "C" fn pop_in(domain: Handle) -> c_int {
         .unwrap_or(-1)
 }
 
+extern "C" fn mark_with_payloads(domain: Handle, _payloads: *const u8, _count: usize) {
+    mark(domain);
+}
+
+extern "C" fn start_with_payloads(domain: Handle, _payloads: *const u8, _count: usize) -> RangeId {
+    start(domain)
+}
+
+extern "C" fn end_with_payloads(_domain: Handle, range: RangeId, _payloads: *const u8, _count: usize) {
+    end(range);
+}
+
+extern "C" fn push_with_payloads(domain: Handle, _payloads: *const u8, _count: usize) -> c_int {
+    push_in(domain, domain)
+}
+
+extern "C" fn pop_with_payloads(domain: Handle, _payloads: *const u8, _count: usize) -> c_int {
+    pop_in(domain)
+}
+
 extern "C" fn register<M: Message>(message: M) -> Handle {
-    static REGISTERED: Mutex<BTreeSet<&'static Vec<u8>>> = Mutex::new(BTreeSet::new());
-    // Not in a forked child, which may have inherited the lock held.
-    with_recorder(|_| {
-        let (text, mut registered) = (message.text().into_owned(), lock(&REGISTERED));
+    with_recorder(|recorder| {
+        let (text, mut registered) = (message.text().into_owned(), lock(&recorder.registered.0));
         let kept = registered.get(&text).copied().unwrap_or_else(|| Box::leak(Box::new(text)));
         registered.insert(kept);
         kept
@@ -213,10 +310,10 @@ extern "C" fn name_thread<M: Message>(thread: u32, name: M) {
     with_recorder(|recorder| recorder.note_name(Record::ThreadName { thread, name: &name.text(), chosen: true }));
 }
 
-extern "C" fn name_stream<M: Message>(stream: *mut c_void, name: M) {
+extern "C" fn name_stream<M: Message>(stream: *const u8, name: M) {
     with_recorder(|recorder| {
         // SAFETY: the program names a stream that it has.
-        if let Some(stream) = unsafe { recorder.tracer()?.cupti.stream_id(ptr::null_mut(), stream, false) } {
+        if let Some(stream) = unsafe { recorder.tracer()?.cupti.stream_id(ptr::null(), stream, false) } {
             recorder.note_name(Record::StreamName { stream, name: &name.text() });
         }
         Some(())

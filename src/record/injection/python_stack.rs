@@ -3,72 +3,30 @@
 //! Frameworks release that lock around CUDA calls, often while holding locks of their own, so taking it here could
 //! deadlock. It isn't needed: only a thread itself changes its frames, and they keep their code objects alive.
 //! CPython's API for frames allocates, which does need the lock, so the fields are read directly. A release whose
-//! layout isn't listed here gets native stacks.
+//! layout isn't known gets native stacks.
 
 use std::ffi::{c_char, c_int};
 use std::io::Write;
 use std::slice;
 
-use super::system::{Library, bytes_of, field};
+use super::layout::cpython::RELEASES;
+use super::layout::{Field, Layout, Position};
+use super::system::{Library, bytes_of};
 use super::wire::FRAME_END;
 
 const MOST_FRAMES: usize = 64;
-const OBJECT_TYPE: usize = 8;
 
 type Object = *const u8;
 
-/// Offsets into CPython's structs on 64-bit systems, from each release's headers.
-struct Layout {
-    /// The pointers to follow from the thread state to its innermost frame.
-    to_frame: &'static [usize],
-    previous: usize,
-    code: usize,
-    position: Position,
-    /// Of a code object. The function's name follows it.
-    file_name: usize,
-    /// Where the characters start in an ASCII string, and in any other.
-    characters: (usize, usize),
-}
-
-enum Position {
-    /// An int that counts units of so many bytes.
-    Index { at: usize, unit: c_int },
-    /// A pointer into the instructions, which lie inside the code object. Frames say who owns them.
-    Pointer { at: usize, instructions: usize, owner: usize },
-}
-
-impl Layout {
-    fn of(minor_version: &str) -> Option<Self> {
-        let objects = |at, unit| Self {
-            to_frame: &[24],
-            previous: 24,
-            code: 32,
-            position: Position::Index { at, unit },
-            file_name: 104,
-            characters: (48, 72),
-        };
-        let inline = |to_frame, instructions, owner| Self {
-            to_frame,
-            previous: 8,
-            code: 0,
-            position: Position::Pointer { at: 56, instructions, owner },
-            file_name: 112,
-            characters: (40, 56),
-        };
-        Some(match minor_version {
-            "8" | "9" => objects(104, 1),
-            "10" => objects(96, 2),
-            "11" => Self { previous: 48, code: 32, characters: (48, 72), ..inline(&[56, 8], 184, 69) },
-            "12" => inline(&[56, 0], 192, 70),
-            "13" => inline(&[72], 200, 70),
-            "14" => inline(&[72], 208, 74),
-            _ => return None,
-        })
-    }
+/// # Safety
+/// A `T` lies `offset` bytes into `object`.
+unsafe fn field<T>(object: Object, offset: usize) -> T {
+    // SAFETY: the caller's promise.
+    unsafe { Field::at(offset).read(object) }
 }
 
 pub struct Python {
-    layout: Layout,
+    layout: &'static Layout,
     is_initialized: extern "C" fn() -> c_int,
     thread_state: extern "C" fn() -> Object,
     line_of: unsafe extern "C" fn(code: Object, byte_offset: c_int) -> c_int,
@@ -91,7 +49,7 @@ impl Python {
             let version = program.symbol::<extern "C" fn() -> *const c_char>(c"Py_GetVersion")?();
             let minor_version = str::from_utf8(bytes_of(version)).ok()?.strip_prefix("3.")?.split('.').next()?;
             Some(Self {
-                layout: Layout::of(minor_version)?,
+                layout: RELEASES.iter().find(|layout| minor_version.parse() == Ok(layout.minor_version))?,
                 is_initialized: program.symbol(c"Py_IsInitialized")?,
                 thread_state: program.symbol(c"PyGILState_GetThisThreadState")?,
                 line_of: program.symbol(c"PyCode_Addr2Line")?,
@@ -125,41 +83,60 @@ impl Python {
     /// # Safety
     /// `frame` is a live frame of this thread.
     unsafe fn describe(&self, frame: Object, text: &mut Vec<u8>) {
-        /// Owners from here on mark where C code entered the interpreter.
-        const OWNED_BY_C: u8 = 3;
         /// From 3.14, the low bits of a frame's references say whether they are counted.
         const TAG_BITS: usize = 3;
         // SAFETY: the caller's promise, and the type of the code object is checked.
         unsafe {
-            let code = field::<Object>(frame, self.layout.code).map_addr(|address| address & !TAG_BITS);
-            let offset = match self.layout.position {
-                Position::Index { at, unit } => field::<c_int>(frame, at) * unit,
-                Position::Pointer { owner, .. } if field::<u8>(frame, owner) >= OWNED_BY_C => return,
-                Position::Pointer { at, instructions, .. } => {
-                    field::<usize>(frame, at).wrapping_sub(code.addr() + instructions) as c_int
-                }
-            };
-            if code.is_null() || field::<usize>(code, OBJECT_TYPE) != self.code_type {
+            // A frame of any other owner marks where C code entered the interpreter, and its fields may be unset.
+            if let Position::Pointer { owner, last_python_owner, .. } = self.layout.position
+                && field::<u8>(frame, owner) > last_python_owner
+            {
                 return;
             }
+            let code = field::<Object>(frame, self.layout.code).map_addr(|address| address & !TAG_BITS);
+            if code.is_null() || field::<usize>(code, self.layout.object_type) != self.code_type {
+                return;
+            }
+            let Some(offset) = self.byte_offset(frame, code) else { return };
             self.append_string(field(code, self.layout.file_name), text);
             let _ = write!(text, "({}): ", (self.line_of)(code, offset));
-            self.append_string(field(code, self.layout.file_name + size_of::<Object>()), text);
+            self.append_string(field(code, self.layout.function_name), text);
             text.push(FRAME_END);
+        }
+    }
+
+    /// How far a frame is into its code. `None` if it is short of the first traceable instruction, which is CPython's
+    /// own rule for leaving a frame out. From 3.13 it puts such a frame, named `__init__`, under a class's real one.
+    ///
+    /// # Safety
+    /// `frame` is a live frame of this thread, and `code` its code object.
+    unsafe fn byte_offset(&self, frame: Object, code: Object) -> Option<c_int> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.layout.position {
+                Position::Index { at, unit } => Some(field::<c_int>(frame, at) * unit as c_int),
+                Position::Pointer { at, unit, instructions, first_traceable, owner, generator, .. } => {
+                    let offset = field::<usize>(frame, at).wrapping_sub(code.addr() + instructions) as c_int;
+                    let has_begun = offset >= field::<c_int>(code, first_traceable) * unit as c_int;
+                    (has_begun || field::<u8>(frame, owner) == generator).then_some(offset)
+                }
+            }
         }
     }
 
     /// # Safety
     /// `string` is a live `str`.
     unsafe fn append_string(&self, string: Object, text: &mut Vec<u8>) {
+        let layout = &self.layout.string;
         // SAFETY: the caller's promise. A compact string holds its characters inline, all of one width.
         unsafe {
-            let (length, state) = (field::<usize>(string, 16), field::<u8>(string, 32));
-            let (width, compact, ascii) = (usize::from(state >> 2 & 7), state & 0x20 != 0, state & 0x40 != 0);
+            let (length, state) = (field::<usize>(string, layout.length), field::<u32>(string, layout.state));
+            let width = ((state & layout.width_bits) >> layout.width_bits.trailing_zeros()) as usize;
+            let (compact, ascii) = (state & layout.compact_bit != 0, state & layout.ascii_bit != 0);
             if compact && ascii {
-                text.extend_from_slice(slice::from_raw_parts(string.add(self.layout.characters.0), length));
+                text.extend_from_slice(slice::from_raw_parts(string.add(layout.ascii_characters), length));
             } else if compact {
-                for unit in slice::from_raw_parts(string.add(self.layout.characters.1), length * width).chunks(width) {
+                for unit in slice::from_raw_parts(string.add(layout.other_characters), length * width).chunks(width) {
                     let number = unit.iter().rev().fold(0, |number, &byte| number << 8 | u32::from(byte));
                     let _ = write!(text, "{}", char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER));
                 }

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
-use std::sync::{Condvar, Mutex, Once, OnceLock};
+use std::sync::{Condvar, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 use std::{env, fs, panic, ptr};
 
 use super::capture::Capture;
+use super::nvtx::Registered;
 use super::tracer::Tracer;
 use super::wire::{self, FLUSH_PERIOD, Failure, Record, Settings, Stop, Wire};
 use super::{lock, system};
@@ -18,10 +19,12 @@ static CURRENT: AtomicPtr<Recorder> = AtomicPtr::new(ptr::null_mut());
 /// Set once a thread has begun to make the recorder, and left set where there must be none.
 static CLAIMED: AtomicBool = AtomicBool::new(false);
 static BEING_MADE: AtomicBool = AtomicBool::new(false);
+static CUDA_STARTED: AtomicBool = AtomicBool::new(false);
 static FAULT: OnceLock<String> = OnceLock::new();
 
 pub struct Recorder {
     pub capture: Capture,
+    pub registered: Registered,
     settings: Settings,
     tracer: OnceLock<Option<Tracer>>,
     recording: AtomicBool,
@@ -73,16 +76,11 @@ impl Recorder {
     }
 
     fn make() -> Option<&'static Self> {
-        static HOOKS: Once = Once::new();
-        HOOKS.call_once(|| {
-            panic::set_hook(Box::new(|fault| drop(FAULT.set(fault.to_string()))));
-            system::on_fork_in_child(forget_in_child);
-            system::atexit(finish_at_exit);
-        });
         let folder = PathBuf::from(env::var_os(wire::FOLDER_VARIABLE)?);
         let settings = Settings::take(&mut &fs::read(folder.join(wire::SETTINGS_FILE)).ok()?[..]).ok()?;
         let recorder = &*Box::leak(Box::new(Self {
             capture: Capture::create(&folder, settings.size_limit).ok()?,
+            registered: Registered::default(),
             tracer: OnceLock::new(),
             recording: AtomicBool::new(false),
             unreported: AtomicBool::new(false),
@@ -110,7 +108,7 @@ impl Recorder {
 
     /// Starts CUPTI. Called from `cuInit`.
     pub fn attach(&self) {
-        if self.tracer.get().is_some() {
+        if CUDA_STARTED.swap(true, Relaxed) {
             return;
         }
         // Read now, since a Python program sets them after it starts.
@@ -165,7 +163,7 @@ impl Recorder {
         self.update(&mut window);
     }
 
-    /// Starts or stops recording, as the time, the program and the capture's size say.
+    /// Starts or stops recording, as the time, the program, the capture's size and CUPTI's backlog say.
     fn update(&self, window: &mut Window) {
         let now = wire::now();
         if self.capture.is_full() || self.capture.is_broken() {
@@ -173,7 +171,8 @@ impl Recorder {
         } else if self.deadline(window).is_some_and(|deadline| now >= deadline) {
             window.closed_for_good.get_or_insert(Stop::DurationOver);
         }
-        let due = window.wanted && now >= self.settings.not_before && window.closed_for_good.is_none();
+        let is_open = window.wanted && now >= self.settings.not_before && window.closed_for_good.is_none();
+        let due = is_open && !self.tracer().is_some_and(Tracer::is_backlogged);
         if due == self.is_recording() || *lock(&self.life) == Life::Over {
             return;
         }
@@ -186,7 +185,8 @@ impl Recorder {
             Record::Started { time: wire::now(), late: self.tracer().is_some() }
         } else {
             self.tracer().inspect(|tracer| tracer.stop());
-            Record::Stopped { time: now, reason: window.closed_for_good.unwrap_or(Stop::Requested) }
+            let reason = if is_open { Stop::Backlog } else { window.closed_for_good.unwrap_or(Stop::Requested) };
+            Record::Stopped { time: now, reason }
         };
         self.capture.note(|batch| batch.push(change));
         self.unreported.store(true, Relaxed);
@@ -251,6 +251,12 @@ impl Recorder {
     }
 }
 
+pub extern "C" fn install_hooks() {
+    panic::set_hook(Box::new(|fault| drop(FAULT.set(fault.to_string()))));
+    system::on_fork_in_child(forget_in_child);
+    system::atexit(finish_at_exit);
+}
+
 /// The recorder's thread does the last flush, so that the exit can give up on it.
 extern "C" fn finish_at_exit() {
     if let Some(recorder) = Recorder::current() {
@@ -262,9 +268,7 @@ extern "C" fn finish_at_exit() {
 /// The child has no recorder thread, and may have inherited any lock held; a flush there would hang. It can use CUDA
 /// only if its parent hadn't, and only then does it get a recorder of its own.
 extern "C" fn forget_in_child() {
-    if let Some(parent) = Recorder::current() {
-        CLAIMED.store(parent.tracer.get().is_some(), Relaxed);
-    }
+    CLAIMED.store(CUDA_STARTED.load(Relaxed), Relaxed);
     CURRENT.store(ptr::null_mut(), Release);
     BEING_MADE.store(false, Release);
 }

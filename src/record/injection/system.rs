@@ -7,15 +7,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{io, ptr, slice, thread};
 
+type Handler = extern "C" fn();
 type SignalSet = [u64; 16];
 type ModuleVisitor = extern "C" fn(&ModuleInfo, usize, &mut Vec<Module>) -> c_int;
 
 unsafe extern "C" {
-    pub safe fn atexit(handler: extern "C" fn()) -> c_int;
-    safe fn pthread_atfork(before: usize, in_parent: usize, in_child: extern "C" fn()) -> c_int;
+    pub safe fn atexit(handler: Handler) -> c_int;
+    safe fn pthread_atfork(before: Option<Handler>, in_parent: Option<Handler>, in_child: Handler) -> c_int;
     safe fn pthread_sigmask(how: c_int, new: &SignalSet, old: &mut SignalSet) -> c_int;
     safe fn getrlimit(resource: c_int, soft_and_hard: &mut [u64; 2]) -> c_int;
-    safe fn dl_iterate_phdr(visit: ModuleVisitor, modules: *mut c_void) -> c_int;
+    fn dl_iterate_phdr(visit: ModuleVisitor, modules: *mut c_void) -> c_int;
     safe fn dlerror() -> *const c_char;
     fn syscall(number: i64, ...) -> i64;
     fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
@@ -35,12 +36,12 @@ pub fn thread_id() -> u32 {
     THREAD_ID.get()
 }
 
-pub fn on_fork_in_child(handler: extern "C" fn()) {
+pub fn on_fork_in_child(handler: Handler) {
     extern "C" fn forget_thread_id() {
         THREAD_ID.set(0);
     }
-    pthread_atfork(0, 0, forget_thread_id);
-    pthread_atfork(0, 0, handler);
+    pthread_atfork(None, None, forget_thread_id);
+    pthread_atfork(None, None, handler);
 }
 
 /// Starts a thread that blocks every signal, so that none meant for the program lands on it.
@@ -66,13 +67,6 @@ pub fn largest_file() -> u64 {
 pub unsafe fn bytes_of<'a>(text: *const c_char) -> &'a [u8] {
     // SAFETY: the caller's promise.
     if text.is_null() { &[] } else { unsafe { CStr::from_ptr(text) }.to_bytes() }
-}
-
-/// # Safety
-/// A `T` lies `offset` bytes into `object`.
-pub unsafe fn field<T>(object: *const u8, offset: usize) -> T {
-    // SAFETY: the caller's promise.
-    unsafe { object.add(offset).cast::<T>().read_unaligned() }
 }
 
 /// A shared library, never unloaded.
@@ -146,6 +140,7 @@ pub fn modules() -> Vec<Module> {
         0
     }
     let mut modules: Vec<Module> = Vec::new();
-    dl_iterate_phdr(add, (&raw mut modules).cast());
+    // SAFETY: the loader hands `add` this pointer, which is to the type that it takes.
+    unsafe { dl_iterate_phdr(add, (&raw mut modules).cast()) };
     modules
 }

@@ -5,9 +5,10 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::activity::Translator;
-use super::buffers::Buffers;
+use super::buffers::{self, Buffers};
 use super::calls::{Call, Calls};
-use super::cupti::{self, Cupti, kind};
+use super::cupti::{Cupti, Subscriber};
+use super::layout::nvidia::*;
 use super::python_stack::Python;
 use super::recorder::Recorder;
 use super::system::{self, Library};
@@ -16,9 +17,9 @@ use super::{callbacks, lock, with_recorder};
 use crate::toolkit::{self, Component};
 
 /// What exists. These stay on throughout, since each is reported once, when it is made.
-const RESOURCES: [u32; 3] = [kind::DEVICE, kind::CONTEXT, kind::STREAM];
-const CALLS: [u32; 2] = [kind::DRIVER, kind::RUNTIME];
-const TRANSFERS: [u32; 3] = [kind::MEMCPY, kind::PEER_MEMCPY, kind::MEMSET];
+const RESOURCES: [u32; 3] = [CUPTI_ACTIVITY_KIND_DEVICE, CUPTI_ACTIVITY_KIND_CONTEXT, CUPTI_ACTIVITY_KIND_STREAM];
+const CALLS: [u32; 2] = [CUPTI_ACTIVITY_KIND_DRIVER, CUPTI_ACTIVITY_KIND_RUNTIME];
+const TRANSFERS: [u32; 3] = [CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET];
 
 type DriverVersion = extern "C" fn(&mut u32) -> u32;
 
@@ -27,13 +28,15 @@ pub struct Tracer {
     pub calls: Calls,
     pub python: Option<Python>,
     pub driver: u32,
+    /// Of CUPTI's API, which says how far its structs have grown.
+    pub version: u32,
     /// When the last heartbeat that came back was made. Another profiler can take CUPTI's buffers with no error, and
     /// then only this shows it.
     pub heard: AtomicU64,
     /// Calls that begin after this are left out.
     pub stopped: AtomicU64,
     heartbeat: Option<DriverVersion>,
-    subscriber: usize,
+    subscriber: Subscriber,
     scope: Scope,
     buffers: Mutex<Buffers>,
     translator: Mutex<Translator>,
@@ -48,10 +51,13 @@ impl Tracer {
         let mut driver = 0;
         heartbeat.inspect(|driver_version| _ = driver_version(&mut driver));
         let (cupti, subscriber) = subscribe(driver)?;
+        let mut version = 0;
+        (cupti.get_version)(&mut version);
         Ok(Self {
             calls: Calls::new(&cupti, settings),
             python: Python::find(),
             driver,
+            version,
             heard: AtomicU64::new(0),
             stopped: AtomicU64::new(0),
             heartbeat,
@@ -64,14 +70,13 @@ impl Tracer {
     }
 
     pub fn begin(&self, recording: bool) -> Result<(), String> {
-        const SYSTEM_THREAD_IDS: u32 = 1;
-        const BUFFERS_COME_ZEROED: u32 = 5;
-        const BUFFER_PER_THREAD: u32 = 9;
         let cupti = &self.cupti;
-        cupti.check((cupti.set_thread_id_type)(SYSTEM_THREAD_IDS))?;
+        cupti.check((cupti.set_thread_id_type)(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM))?;
         cupti.check((cupti.register_clock)(wire::now))?;
         // These only save time, and early releases lack some.
-        for attribute in [BUFFERS_COME_ZEROED, BUFFER_PER_THREAD] {
+        for attribute in
+            [CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER]
+        {
             (cupti.set_attribute)(attribute, &mut 1, &mut 1);
         }
         cupti.check((cupti.register_buffers)(lend_buffer, take_buffer))?;
@@ -115,9 +120,10 @@ impl Tracer {
     }
 
     fn other_kinds(&self) -> impl Iterator<Item = u32> {
+        // The plain kernel kind would make kernels run one at a time.
         let more: &[u32] = match self.scope {
-            Scope::Everything => &[kind::CONCURRENT_KERNEL, kind::OVERHEAD],
-            Scope::Operations => &[kind::CONCURRENT_KERNEL],
+            Scope::Everything => &[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_OVERHEAD],
+            Scope::Operations => &[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL],
             Scope::Transfers => &[],
         };
         TRANSFERS.iter().chain(more).copied()
@@ -129,9 +135,13 @@ impl Tracer {
             return false;
         };
         for (domain, id, _) in self.calls.iter().filter(|(.., call)| chosen(call)) {
-            (if domain == cupti::DRIVER_API { driver } else { runtime })(id, on);
+            (if domain == CUPTI_CB_DOMAIN_DRIVER_API { driver } else { runtime })(id, on);
         }
         true
+    }
+
+    pub fn is_backlogged(&self) -> bool {
+        lock(&self.buffers).is_backlogged()
     }
 
     /// Has CUPTI hand over its finished records, or with `last` all of them. Returns the time until which the
@@ -144,17 +154,15 @@ impl Tracer {
         heartbeat.inspect(|driver_version| _ = driver_version(&mut 0));
         (self.cupti.flush)(0);
         if last {
-            (self.cupti.flush)(1);
+            (self.cupti.flush)(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
         }
         let mut dropped = 0;
-        (self.cupti.take_dropped)(0, 0, &mut dropped);
+        // SAFETY: a null context stands for all of them.
+        unsafe { (self.cupti.take_dropped)(std::ptr::null(), 0, &mut dropped) };
         let now = wire::now();
-        let mut buffers = lock(&self.buffers);
-        let refused_since = buffers.refused_since.take();
-        let oldest = buffers.end_period().unwrap_or(now);
-        drop(buffers);
+        let oldest = lock(&self.buffers).end_period().unwrap_or(now);
         if dropped > 0 {
-            let start = refused_since.unwrap_or(now - wire::FLUSH_PERIOD.as_nanos() as u64);
+            let start = now.saturating_sub(wire::FLUSH_PERIOD.as_nanos() as u64);
             recorder.capture.note(|batch| batch.push(Record::Dropped { count: dropped as u64, start, end: now }));
         }
         if heartbeat.is_some() { oldest.min(self.heard.load(Relaxed)) } else { oldest }
@@ -162,13 +170,13 @@ impl Tracer {
 }
 
 /// Tries each CUPTI in turn, until one accepts this driver.
-fn subscribe(driver: u32) -> Result<(Cupti, usize), (Failure, String)> {
+fn subscribe(driver: u32) -> Result<(Cupti, Subscriber), (Failure, String)> {
     let mut refusals = Vec::new();
     for path in candidates(driver, &mut refusals) {
-        let mut subscriber = 0;
+        let mut subscriber = Subscriber::default();
         let subscribed =
             Cupti::open(&path).and_then(|cupti| match (cupti.subscribe)(&mut subscriber, callbacks::on_call, 0) {
-                cupti::MULTIPLE_SUBSCRIBERS => Ok(None),
+                CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED => Ok(None),
                 status => cupti.check(status).map(|()| Some(cupti)),
             });
         match subscribed {
@@ -198,23 +206,30 @@ fn candidates(driver: u32, refusals: &mut Vec<String>) -> Vec<PathBuf> {
 
 extern "C" fn lend_buffer(buffer: &mut *mut u8, size: &mut usize, most_records: &mut usize) {
     let lent = with_recorder(|recorder| lock(&recorder.tracer()?.buffers).lend());
-    (*buffer, *size) = lent.flatten().unwrap_or((std::ptr::null_mut(), 0));
+    (*buffer, *size) = lent.flatten().unwrap_or_else(buffers::lend_scrap);
     *most_records = 0;
 }
 
-extern "C" fn take_buffer(_context: usize, _stream: u32, buffer: *mut u8, _size: usize, filled: usize) {
-    with_recorder(|recorder| {
+/// # Safety
+/// CUPTI has filled this much of the buffer with records, and is done with it.
+unsafe extern "C" fn take_buffer(_context: usize, _stream: u32, buffer: *mut u8, _size: usize, filled: usize) {
+    let taken = with_recorder(|recorder| {
         let tracer = recorder.tracer()?;
         // One translation at a time, and the buffer counts as lent until its records are in the file.
         let mut translator = lock(&tracer.translator);
-        let lent_at = lock(&tracer.buffers).lent_at(buffer)?;
-        // SAFETY: CUPTI has filled this much of a buffer of ours, and is done with it.
+        let loan = lock(&tracer.buffers).loan(buffer)?;
+        assert!(filled <= loan.size, "CUPTI filled {filled} bytes of a buffer of {}", loan.size);
+        // SAFETY: the caller's promise.
         unsafe {
-            translator.translate(tracer, buffer, filled, lent_at);
+            translator.translate(tracer, buffer, filled, loan.time);
             buffer.write_bytes(0, filled);
+            recorder.capture.write(&mut translator.batch);
+            lock(&tracer.buffers).take_back(buffer);
         }
-        recorder.capture.write(&mut translator.batch);
-        lock(&tracer.buffers).take_back(buffer);
         Some(())
     });
+    if taken.flatten().is_none() {
+        // SAFETY: the caller's promise.
+        unsafe { buffers::free_if_scrap(buffer) };
+    }
 }

@@ -1,69 +1,122 @@
 // A stand-in for libcupti and libcuda in one, so that the injection library can be tested with no GPU.
-// Records have CUPTI's layouts, from cupti_activity.h. Work takes no time and is never pending.
+//
+// Records are filled in by the fields' names, through a header that is generated from NVIDIA's. Every other byte is
+// junk, so a recorder that reads the wrong place shows a wrong value. Work takes no time and is never pending.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
-#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { DRIVER = 1, RUNTIME = 2, RECORD_BYTES = 216 };
-enum { KIND_MEMCPY = 1, KIND_DRIVER = 4, KIND_RUNTIME = 5, KIND_CONTEXT = 9, KIND_KERNEL = 10 };
-enum { GET_VERSION = 1, LAUNCH, MEMCPY, GET_DEVICE, PROFILER_START, PROFILER_STOP, CALLS };
-static const char *names[CALLS] = {0, "cuDriverGetVersion", "cudaLaunchKernel_v7000", "cudaMemcpy_v3020",
-                                   "cudaGetDevice_v3020", "cudaProfilerStart_v4000", "cudaProfilerStop_v4000"};
+#include "nvidia.h"
 
-struct callback_data {
-  uint32_t site;
-  const void *name, *parameters, *result, *symbol, *context;
-  uint32_t context_id;
-  void *user;
-  uint32_t correlation;
-};
+#define CALLS(F)                                                                                                   \
+  F(cuDriverGetVersion) F(cudaLaunchKernel_v7000) F(cudaMemcpy_v3020) F(cudaGetDevice_v3020)                       \
+  F(cudaProfilerStart_v4000) F(cudaProfilerStop_v4000) F(cudaGetDeviceProperties_v2_v12000) F(cudaMemsetAsync_v3020) \
+  F(cudaMemcpyPeerAsync_v4000) F(cudaMemcpyBatchAsync_v13000) F(cudaGraphLaunch_v10000) F(cudaEventRecord_v3020)   \
+  F(cudaStreamWaitEvent_v3020) F(cudaEventSynchronize_v3020) F(cudaStreamSynchronize_v3020) F(cuCtxSynchronize_v2) \
+  F(cuGreenCtxRecordEvent) F(cuGreenCtxWaitEvent) F(cudaExecutionCtxSynchronize_v13010)
+#define ID(name) name##_id,
+#define NAME(name) #name,
+enum { NO_CALL, CALLS(ID) CALL_COUNT };
+static const char *names[CALL_COUNT] = {0, CALLS(NAME)};
+
+static uint32_t domain_of(uint32_t id) {
+  return strncmp(names[id], "cuda", 4) ? CUPTI_CB_DOMAIN_DRIVER_API : CUPTI_CB_DOMAIN_RUNTIME_API;
+}
+
+// A handle points to one of these. The current context is always the first.
+static const struct context { uint32_t id, device, legacy_stream, is_green; } first_gpu = {1, 0, 7, 0},
+    second_gpu = {2, 1, 8, 0}, green = {3, 0, 9, 1};
+static const struct stream { const struct context *context; uint32_t id; } far_stream = {&second_gpu, 21};
 
 // One lock around everything, held while buffers are handed over: a flush in a forked child could hang, as CUPTI's does.
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static void (*callback)(void *, uint32_t, uint32_t, struct callback_data *);
+static void (*callback)(void *, uint32_t, uint32_t, CUpti_CallbackData *);
 static void (*request)(uint8_t **, size_t *, size_t *);
 static void (*complete)(void *, uint32_t, uint8_t *, size_t, size_t);
-static uint64_t (*now)(void);
-static _Atomic char kinds[64], callbacks[CALLS];
+static uint64_t (*registered_clock)(void);
+static _Atomic char kinds[64], callbacks[CALL_COUNT];
 static _Atomic uint32_t correlations;
-static uint8_t *buffer;
-static size_t size, filled, dropped;
+static struct buffer { uint8_t *bytes; size_t size, filled; } buffer, hoard[1024];
 
-#define PUT(record, offset, type, value) memcpy((record) + (offset), &(type){value}, sizeof(type))
+static uint64_t now(void) { return registered_clock ? registered_clock() : 0; }
+static int setting(const char *variable, int usual) { return getenv(variable) ? atoi(getenv(variable)) : usual; }
 
-static void hand_over(void) {
-  if (buffer) complete(0, 0, buffer, size, filled);
-  buffer = 0, filled = 0;
+// As CUPTI before 12.9 can, this crashes when it is refused.
+static void borrow(struct buffer *borrowed) {
+  request(&borrowed->bytes, &borrowed->size, &(size_t){0});
+  if (!borrowed->bytes || !borrowed->size) abort();
 }
 
-static void emit(uint32_t kind, uint8_t *record) {
-  if (!kinds[kind]) return;
-  PUT(record, 0, uint32_t, kind);
+static void hand_over(struct buffer *borrowed) {
+  if (borrowed->bytes) complete(0, 0, borrowed->bytes, borrowed->size, borrowed->filled);
+  *borrowed = (struct buffer){0};
+}
+
+enum { RECORD_BYTES = 256 };
+#define RECORD(type, its_kind) \
+  union { type fields; uint8_t bytes[RECORD_BYTES]; } storage; \
+  type *record = memset(&storage, 0xEE, sizeof storage); \
+  record->kind = CUPTI_ACTIVITY_KIND_##its_kind
+#define RAN(call, device, stream) \
+  record->correlationId = call, record->deviceId = device, record->streamId = stream, record->start = now(), \
+  record->end = record->start + 1
+
+static void emit(const void *record) {
+  if (!kinds[((CUpti_Activity *)record)->kind]) return;
   pthread_mutex_lock(&lock);
-  if (filled + RECORD_BYTES > size) hand_over();
-  if (!buffer) request(&buffer, &size, &(size_t){0});
-  if (buffer) memcpy(buffer + filled, record, RECORD_BYTES), filled += RECORD_BYTES;
-  else dropped++;
+  if (buffer.filled + RECORD_BYTES > buffer.size) hand_over(&buffer);
+  if (!buffer.bytes) borrow(&buffer);
+  memcpy(buffer.bytes + buffer.filled, record, RECORD_BYTES), buffer.filled += RECORD_BYTES;
   pthread_mutex_unlock(&lock);
 }
 
-static uint32_t call(uint32_t id, const void *parameters) {
-  struct callback_data data = {.parameters = parameters, .result = &(int){0}, .correlation = ++correlations};
-  if (!now) return data.correlation;
-  uint8_t record[RECORD_BYTES] = {0};
-  PUT(record, 4, uint32_t, id);
-  PUT(record, 8, uint64_t, now());
-  for (; callbacks[id] && data.site < 2; data.site++) callback(0, RUNTIME, id, &data);
-  PUT(record, 16, uint64_t, now());
-  PUT(record, 28, uint32_t, syscall(SYS_gettid));
-  PUT(record, 32, uint32_t, data.correlation);
-  emit(id == GET_VERSION ? KIND_DRIVER : KIND_RUNTIME, record);
-  return data.correlation;
+static uint32_t call_with_result(uint32_t id, const void *parameters, int result) {
+  CUpti_CallbackData data;
+  memset(&data, 0xEE, sizeof data);
+  data.functionParams = parameters, data.functionReturnValue = &result, data.correlationId = ++correlations;
+  data.context = &first_gpu, data.contextUid = first_gpu.id;
+  RECORD(CUpti_ActivityAPI, RUNTIME);
+  if (domain_of(id) == CUPTI_CB_DOMAIN_DRIVER_API) record->kind = CUPTI_ACTIVITY_KIND_DRIVER;
+  record->cbid = id, record->start = now();
+  if (callbacks[id]) {
+    data.callbackSite = CUPTI_API_ENTER, callback(0, domain_of(id), id, &data);
+    data.callbackSite = CUPTI_API_EXIT, callback(0, domain_of(id), id, &data);
+  }
+  record->end = now(), record->threadId = syscall(SYS_gettid);
+  record->correlationId = data.correlationId, record->returnValue = result;
+  emit(record);
+  return data.correlationId;
+}
+#define CALL(name, ...) call_with_result(name##_id, __VA_ARGS__, 0)
+
+static void emit_context(const struct context *context) {
+  RECORD(CUpti_ActivityContext2, CONTEXT);
+  record->contextId = context->id, record->deviceId = context->device, record->nullStreamId = context->legacy_stream;
+  if (setting("MOCK_CUPTI_VERSION", 130001) >= 22) record->isGreenContext = context->is_green;
+  emit(record);
+}
+
+static void emit_kernel(uint32_t call, int timed) {
+  RECORD(CUpti_ActivityKernel9, CONCURRENT_KERNEL);
+  RAN(call, 0, 7);
+  if (!timed) record->start = record->end = 0;
+  record->gridX = 2, record->gridY = 3, record->gridZ = 4, record->blockX = 32, record->blockY = 5, record->blockZ = 6;
+  record->registersPerThread = 40, record->staticSharedMemory = 512, record->dynamicSharedMemory = 1024;
+  record->name = "_Z5saxpyifPfS_";
+  emit(record);
+}
+
+static void emit_download(uint32_t call, uint64_t copies) {
+  RECORD(CUpti_ActivityMemcpy6, MEMCPY);
+  RAN(call, 0, 7);
+  record->copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_DTOH, record->bytes = 4 * copies;
+  record->srcKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE, record->dstKind = CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE;
+  if (setting("MOCK_CUPTI_VERSION", 130001) >= 26) record->copyCount = copies;
+  emit(record);
 }
 
 // The program's side.
@@ -72,73 +125,136 @@ void mock_init(void) {
   const char *path = getenv("CUDA_INJECTION64_PATH");
   void *library = path ? dlopen(path, RTLD_NOW) : 0;
   if (library) ((int (*)(void))dlsym(library, "InitializeInjection"))();
-  uint8_t record[RECORD_BYTES] = {0};
-  PUT(record, 4, uint32_t, 1);
-  PUT(record, 14, uint16_t, 7);
-  emit(KIND_CONTEXT, record);
+  emit_context(&first_gpu);
 }
 
 // A kernel that isn't `timed` is one that had not ended when its record was forced out.
 void mock_launch(int timed) {
-  uint8_t record[RECORD_BYTES] = {0};
-  call(GET_DEVICE, 0);
-  PUT(record, 92, uint32_t, call(LAUNCH, 0));
-  if (now && timed) PUT(record, 16, uint64_t, now()), PUT(record, 24, uint64_t, now());
-  PUT(record, 48, uint32_t, 7);
-  PUT(record, 104, const char *, "_Z5saxpyifPfS_");
-  emit(KIND_KERNEL, record);
+  CALL(cudaGetDevice_v3020, 0);
+  emit_kernel(CALL(cudaLaunchKernel_v7000, 0), timed);
 }
 
-void cudaMemcpy(int direction) {
-  uint8_t record[RECORD_BYTES] = {[4] = 2, [5] = 3, [6] = 1};
-  PUT(record, 44, uint32_t, call(MEMCPY, (uint64_t[]){0, 0, 4, direction}));
-  PUT(record, 8, uint64_t, 4);
-  if (now) PUT(record, 16, uint64_t, now()), PUT(record, 24, uint64_t, now());
-  PUT(record, 40, uint32_t, 7);
-  emit(KIND_MEMCPY, record);
+void cudaMemcpy(int direction) { emit_download(CALL(cudaMemcpy_v3020, &(cudaMemcpy_v3020_params){.kind = direction}), 1); }
+void mock_copy_batch(int copies) { emit_download(CALL(cudaMemcpyBatchAsync_v13000, 0), copies); }
+
+// Between its nodes is one that CUPTI doesn't time.
+void mock_launch_graph(int nodes) {
+  uint32_t call = CALL(cudaGraphLaunch_v10000, 0);
+  for (int node = 0; node < nodes; node++) usleep(node ? 20000 : 0), emit_kernel(call, 1);
 }
 
-void mock_profile(int on) { call(on ? PROFILER_START : PROFILER_STOP, 0); }
+// The kinds of record that the other steps don't make.
+void mock_use_second_gpu(void) {
+  emit_context(&second_gpu), emit_context(&green);
+  {
+    RECORD(CUpti_ActivityDevice4, DEVICE);
+    record->id = 1, record->name = "Mock GPU", record->isCudaVisible = 1, record->isMigEnabled = 0;
+    record->numMultiprocessors = 132, record->numThreadsPerWarp = 32, record->maxWarpsPerMultiprocessor = 48;
+    for (int at = 0; at < 16; at++) record->uuid[at] = at;
+    emit(record);
+    record->id = 2, record->isMigEnabled = 1;
+    for (int at = 0; at < 16; at++) record->migUuid[at] = 16 + at;
+    emit(record);
+    record->id = 3, record->isCudaVisible = 0;
+    emit(record);
+  }
+  {
+    RECORD(CUpti_ActivityStream, STREAM);
+    record->contextId = second_gpu.id, record->streamId = far_stream.id, record->priority = -2;
+    record->flag = CUPTI_ACTIVITY_STREAM_CREATE_FLAG_NON_BLOCKING;
+    emit(record);
+  }
+  {
+    RECORD(CUpti_ActivityMemset4, MEMSET);
+    RAN(CALL(cudaMemsetAsync_v3020, 0), 1, far_stream.id);
+    record->bytes = 5ull << 32, record->memoryKind = CUPTI_ACTIVITY_MEMORY_KIND_MANAGED;
+    emit(record);
+  }
+  {
+    RECORD(CUpti_ActivityMemcpyPtoP4, MEMCPY2);
+    RAN(CALL(cudaMemcpyPeerAsync_v4000, 0), 1, far_stream.id);
+    record->copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_PTOP, record->bytes = 6ull << 32;
+    record->srcKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE, record->dstKind = CUPTI_ACTIVITY_MEMORY_KIND_MANAGED;
+    emit(record);
+  }
+  {
+    RECORD(CUpti_ActivityOverhead, OVERHEAD);
+    record->overheadKind = CUPTI_ACTIVITY_OVERHEAD_LAZY_FUNCTION_LOADING, record->objectKind = CUPTI_ACTIVITY_OBJECT_THREAD;
+    record->objectId_pt_threadId = syscall(SYS_gettid), record->start = now(), record->end = record->start + 1;
+    emit(record);
+  }
+  call_with_result(cudaGetDeviceProperties_v2_v12000_id, 0, 101);
+}
+
+void mock_order_work(void) {
+  const void *event = &(int){0};
+  cuEventSynchronize_params sync_event = {.hEvent = event};
+  CALL(cudaEventRecord_v3020, &(cuEventRecord_params){.hEvent = event, .hStream = &far_stream});
+  CALL(cudaStreamWaitEvent_v3020, &(cuStreamWaitEvent_params){.hStream = 0, .hEvent = event});
+  CALL(cudaEventSynchronize_v3020, &sync_event);
+  CALL(cudaStreamSynchronize_v3020, &(cuStreamSynchronize_params){.hStream = &far_stream});
+  CALL(cuCtxSynchronize_v2, &(cuCtxSynchronize_v2_params){.ctx = 0});
+  CALL(cuCtxSynchronize_v2, &(cuCtxSynchronize_v2_params){.ctx = &second_gpu});
+  CALL(cuCtxSynchronize_v2, &(cuCtxSynchronize_v2_params){.ctx = &green});
+  CALL(cuGreenCtxRecordEvent, &(cuCtxRecordEvent_params){.hEvent = event});
+  CALL(cuGreenCtxWaitEvent, &(cuCtxWaitEvent_params){.hEvent = event});
+  CALL(cudaEventSynchronize_v3020, &sync_event);
+  CALL(cudaExecutionCtxSynchronize_v13010, &(void *){0});
+}
+
+void mock_profile(int on) { on ? CALL(cudaProfilerStart_v4000, 0) : CALL(cudaProfilerStop_v4000, 0); }
 
 // What another profiler does to the records when it starts: no more of them come.
 void mock_take_over(void) { for (int kind = 0; kind < 64; kind++) kinds[kind] = 0; }
 
-int cuDriverGetVersion(int *version) { return call(GET_VERSION, 0), *version = 13000, 0; }
+// Holds this many buffers, as CUPTI does while their work is pending. Returns once the recorder has paused, or resumed.
+void mock_hoard(int count) {
+  for (int each = 0; each < 1024; each++) each < count ? borrow(&hoard[each]) : hand_over(&hoard[each]);
+  for (int ms = 0; ms < 30000 && kinds[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL] == (count > 0); ms++) usleep(1000);
+}
+
+// Makes the recorder panic, by handing back more than it lent.
+void mock_cause_fault(void) {
+  struct buffer overfull;
+  borrow(&overfull), overfull.filled = overfull.size + 1, hand_over(&overfull);
+}
+
+int cuDriverGetVersion(int *version) { return CALL(cuDriverGetVersion, 0), *version = 13000, 0; }
 
 // The recorder's side.
 
 int cuptiGetResultString(int status, const char **name) { return *name = "CUPTI_ERROR_NOT_INITIALIZED", 0; }
-int cuptiGetStreamIdEx(void) { return 20; }
-int cuptiSetThreadIdType(void) { return 0; }
+int cuptiGetVersion(uint32_t *version) { return *version = setting("MOCK_CUPTI_VERSION", 130001), 0; }
+int cuptiSetThreadIdType(int type) { return type != CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM; }
 int cuptiActivitySetAttribute(void) { return 0; }
-int cuptiActivityRegisterTimestampCallback(uint64_t (*clock)(void)) { return now = clock, 0; }
+int cuptiActivityRegisterTimestampCallback(uint64_t (*clock)(void)) { return registered_clock = clock, 0; }
 int cuptiActivityRegisterCallbacks(void *lend, void *take) { return request = lend, complete = take, 0; }
 int cuptiActivityEnable(uint32_t kind) { return kinds[kind] = 1, 0; }
 int cuptiActivityDisable(uint32_t kind) { return kinds[kind] = 0, 0; }
 int cuptiEnableCallback(uint32_t on, void *subscriber, uint32_t domain, uint32_t id) { return callbacks[id] = on, 0; }
+int cuptiSubscribe(void *subscriber, void *function) { return callback = function, setting("MOCK_SUBSCRIBE_STATUS", 0); }
+int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *count) { return *count = 0, 0; }
 
-int cuptiSubscribe(void *subscriber, void *function) {
-  const char *status = getenv("MOCK_SUBSCRIBE_STATUS");
-  return callback = function, status ? atoi(status) : 0;
+int cuptiGetContextId(const struct context *context, uint32_t *id) {
+  return context ? (*id = context->id, 0) : CUPTI_ERROR_INVALID_CONTEXT;
+}
+
+int cuptiGetStreamIdEx(const struct context *context, const struct stream *stream, uint8_t per_thread, uint32_t *id) {
+  if (!stream) return context ? (*id = context->legacy_stream, 0) : CUPTI_ERROR_INVALID_STREAM;
+  return !context || context == stream->context ? (*id = stream->id, 0) : CUPTI_ERROR_INVALID_STREAM;
 }
 
 int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char **name) {
-  return id < CALLS && domain == (id == GET_VERSION ? DRIVER : RUNTIME) ? (*name = names[id], 0) : 1;
+  return id > NO_CALL && id < CALL_COUNT && domain == domain_of(id) ? (*name = names[id], 0) : 1;
 }
 
 int cuptiActivityFlushAll(uint32_t forced) {
   pthread_mutex_lock(&lock);
-  hand_over();
+  hand_over(&buffer);
   return pthread_mutex_unlock(&lock);
 }
 
 int cuptiActivityGetNextRecord(uint8_t *records, size_t bytes, uint8_t **record) {
   *record = *record ? *record + RECORD_BYTES : records;
-  return *record < records + bytes ? 0 : 12;
-}
-
-int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *count) {
-  pthread_mutex_lock(&lock);
-  *count = dropped, dropped = 0;
-  return pthread_mutex_unlock(&lock);
+  return *record < records + bytes ? CUPTI_SUCCESS : CUPTI_ERROR_MAX_LIMIT_REACHED;
 }

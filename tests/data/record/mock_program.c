@@ -1,6 +1,5 @@
-// Runs its arguments as steps against mock_cupti.c, such as: init launch=100 sleep=50 copy exit=3
+// Runs its arguments as steps against mock_cupti.c and mock_nvtx.c, such as: init launch=100 sleep=50 copy exit=3
 #define _GNU_SOURCE
-#include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -10,22 +9,10 @@
 #include <unistd.h>
 
 void mock_init(void), mock_launch(int), cudaMemcpy(int), mock_profile(int), mock_take_over(void);
-
-// NVTX's side of loading a tool, for its core functions only: 9 is nvtxRangePushA and 11 nvtxRangePop.
-static int (*nvtx[16])(const char *);
-static int function_table(int module, void ***table, unsigned *count) {
-  static void *slots[16];
-  for (int id = 0; id < 16; id++) slots[id] = &nvtx[id];
-  return *table = slots, *count = 16, module == 1;
-}
-static void *export_table(void) {
-  static void *callbacks[] = {(void *)16, function_table};
-  return callbacks;
-}
-static void load_nvtx(void) {
-  void *tool = dlopen(getenv("NVTX_INJECTION64_PATH"), RTLD_NOW);
-  ((int (*)(void *))dlsym(tool, "InitializeInjectionNvtx2"))(export_table);
-}
+void mock_copy_batch(int), mock_launch_graph(int), mock_use_second_gpu(void), mock_order_work(void);
+void mock_hoard(int), mock_cause_fault(void);
+void nvtx_load(void), nvtx_push(const char *), nvtx_pop(void), nvtx_end(long), nvtx_use_payloads(void);
+void nvtx_fork_while_registering(int);
 
 static void *launch(void *count) {
   for (long done = 0; done < (long)count; done++) mock_launch(1);
@@ -58,9 +45,18 @@ int main(int count, char **steps) {
     STEP("copy-on-device") cudaMemcpy(3);
     STEP("profile") mock_profile(number);
     STEP("take-over") mock_take_over();
-    STEP("nvtx") load_nvtx();
-    STEP("push") nvtx[9](value);
-    STEP("pop") nvtx[11](0);
+    STEP("batch") mock_copy_batch(number);
+    STEP("graph") mock_launch_graph(number);
+    STEP("second-gpu") mock_use_second_gpu();
+    STEP("order") mock_order_work();
+    STEP("hoard") mock_hoard(number);
+    STEP("fault") mock_cause_fault();
+    STEP("nvtx") nvtx_load();
+    STEP("push") nvtx_push(value);
+    STEP("pop") nvtx_pop();
+    STEP("end") nvtx_end(number);
+    STEP("payloads") nvtx_use_payloads();
+    STEP("fork-while-registering") nvtx_fork_while_registering(number);
     STEP("sleep") usleep(number * 1000);
     STEP("say") puts(value), fflush(stdout);
     STEP("read") getchar();
@@ -68,8 +64,8 @@ int main(int count, char **steps) {
     STEP("await") for (int ms = 0; !signals && ms < 30000; ms++) usleep(1000);
     STEP("exit-with-count") exit(signals);
     STEP("close-all") for (int file = 3; file < 64; file++) close(file);
-    // The child goes on with the steps; the parent waits for it and skips this many.
-    STEP("fork") { if (fork()) wait(0), step += number; }
+    // The child goes on with the steps; the parent waits for it and skips this many, or fails if it did.
+    STEP("fork") { int status; if (fork() && (wait(&status), step += number, status)) exit(1); }
     STEP("exit") exit(number);
     STEP("_exit") _exit(number);
     STEP("kill") raise(number);

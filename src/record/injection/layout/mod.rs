@@ -1,0 +1,76 @@
+//! Where other people's structs keep their fields. The numbers are in the two generated files, and nowhere else.
+
+pub mod cpython;
+pub mod nvidia;
+
+use std::marker::PhantomData;
+
+/// A `T` at a fixed offset in a foreign struct.
+#[derive(Debug, Clone, Copy)]
+pub struct Field<T>(usize, PhantomData<fn() -> T>);
+
+impl<T> Field<T> {
+    pub const fn at(offset: usize) -> Self {
+        Self(offset, PhantomData)
+    }
+
+    /// The same field as the type that it really has, where the generator knows only that it is a pointer.
+    pub const fn cast<U>(self) -> Field<U> {
+        const { assert!(size_of::<T>() == size_of::<U>()) };
+        Field::at(self.0)
+    }
+
+    /// # Safety
+    /// `object` points to the struct that this is a field of.
+    pub unsafe fn read(self, object: *const u8) -> T {
+        // SAFETY: the caller's promise.
+        unsafe { object.add(self.0).cast::<T>().read_unaligned() }
+    }
+}
+
+/// Offsets into the structs of one release of CPython.
+pub struct Layout {
+    pub minor_version: u32,
+    /// The pointers to follow from the thread state to its innermost frame.
+    pub to_frame: &'static [usize],
+    // Of a frame.
+    pub previous: usize,
+    pub code: usize,
+    pub position: Position,
+    /// Of any object.
+    pub object_type: usize,
+    // Of a code object.
+    pub file_name: usize,
+    pub function_name: usize,
+    pub string: StringLayout,
+}
+
+/// How a frame says which instruction it is at. `unit` is in bytes.
+pub enum Position {
+    /// An int that counts units.
+    Index { at: usize, unit: usize },
+    /// A pointer into the instructions, which lie inside the code object.
+    Pointer {
+        at: usize,
+        unit: usize,
+        // Of the code object. `first_traceable` counts units.
+        instructions: usize,
+        first_traceable: usize,
+        /// Of the frame. The two after it are values that it can have.
+        owner: usize,
+        generator: u8,
+        last_python_owner: u8,
+    },
+}
+
+pub struct StringLayout {
+    pub length: usize,
+    pub state: usize,
+    // Masks of the state.
+    pub width_bits: u32,
+    pub compact_bit: u32,
+    pub ascii_bit: u32,
+    // Where the characters start.
+    pub ascii_characters: usize,
+    pub other_characters: usize,
+}
