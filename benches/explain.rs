@@ -2,8 +2,9 @@
 
 mod workload;
 
-use cuwhy::analysis::blocking::Blocking;
-use cuwhy::analysis::explain::{Explanation, Lifted};
+use cuwhy::analysis::explain::Explanation;
+use cuwhy::execution::Blocking;
+use cuwhy::execution::Execution;
 use cuwhy::trace::Trace;
 use divan::Bencher;
 use workload::Job;
@@ -26,7 +27,7 @@ fn blocked_calls(bencher: Bencher, spans: usize) {
 
 #[divan::bench(args = SPANS, sample_count = 3)]
 fn lift(bencher: Bencher, spans: usize) {
-    bench(bencher, spans, Lifted::of);
+    bench(bencher, spans, |trace| Execution::of(trace, None));
 }
 
 #[divan::bench(args = SPANS, sample_count = 3)]

@@ -11,8 +11,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use crossterm::event::Event;
-use cuwhy::analysis::blocking::Blocking;
 use cuwhy::analysis::overlap;
+use cuwhy::execution::Blocking;
 use cuwhy::trace::Trace;
 use cuwhy::tui::keys::key_named;
 use cuwhy::tui::{App, Background, Document, Theme};

@@ -33,6 +33,7 @@
 pub mod analysis;
 pub mod cli;
 pub mod collector;
+pub mod execution;
 pub mod format;
 pub mod input;
 pub mod model;

@@ -1,8 +1,7 @@
 //! What a trace means: overlap, causes, the critical path, predictions and comparisons.
 
-pub mod blocking;
 pub mod diff;
 pub mod explain;
-mod marks;
+mod findings;
 pub mod overlap;
 pub mod summary;

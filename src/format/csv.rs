@@ -84,7 +84,7 @@ fn description(trace: &Trace, label: &Label) -> [String; 12] {
             [grid, block] = [launch.grid, launch.block].map(|[x, y, z]| format!("{x} {y} {z}"));
             registers = launch.registers.map(|count| count.to_string()).unwrap_or_default();
         }
-        Shape::None | Shape::Call { .. } => {}
+        Shape::None | Shape::Gap(_) | Shape::Call { .. } => {}
     }
     let (kind, name) = (label.kind.key().to_owned(), trace.labels.name(label.name).to_owned());
     let [bound, inferred] = [Certainty::Bound, Certainty::Inferred].map(|mark| (label.certainty == mark).to_string());

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::limits;
-use crate::trace::{Certainty, Kind, Label, LabelId, Labels, Meta, Nanos, Run, Shape};
+use crate::trace::{Certainty, Kind, Label, LabelId, Labels, Meta, Nanos, Run, Shape, SiteId};
 
 /// A label without its name. Many labels share one.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -16,6 +16,8 @@ pub struct Form {
     pub certainty: Certainty,
     #[serde(default, skip_serializing_if = "is_default")]
     pub driver_call: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub site: Option<SiteId>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -24,11 +26,11 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 impl Form {
     pub fn new(kind: Kind, shape: Shape) -> Self {
-        Self { kind, shape, certainty: Certainty::Exact, driver_call: None }
+        Self { kind, shape, certainty: Certainty::Exact, driver_call: None, site: None }
     }
 
     pub fn of(label: &Label, labels: &Labels) -> Self {
-        let mut form = Self { certainty: label.certainty, ..Self::new(label.kind, label.shape) };
+        let mut form = Self { certainty: label.certainty, site: label.site, ..Self::new(label.kind, label.shape) };
         if let Shape::Call { driver_call, .. } = &mut form.shape {
             form.driver_call = driver_call.take().map(|name| labels.name(name).to_owned());
         }
@@ -40,7 +42,7 @@ impl Form {
         if let Shape::Call { driver_call, .. } = &mut shape {
             *driver_call = self.driver_call.as_deref().map(|name| labels.intern_name(name));
         }
-        labels.intern(Label { name, kind: self.kind, shape, certainty: self.certainty })
+        labels.intern(Label { name, kind: self.kind, shape, certainty: self.certainty, site: self.site })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Several traces as one, each keeping its own processes.
+//! Several traces as one, each keeping its own processes, unless they are windows on the same one.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -9,7 +9,8 @@ use super::error::shown;
 use super::form::Form;
 use super::{Problem, ReadError, limits};
 use crate::trace::{
-    GpuUuid, Interval, Kept, Meta, Nanos, ProcessId, Source, Span, Trace, TraceBuilder, Track, TrackKey,
+    CallId, Correlation, GpuUuid, Interval, Kept, Label, Lane, Meta, Nanos, Process, ProcessId, SiteId, Source, Span,
+    Trace, TraceBuilder, Track, TrackKey,
 };
 
 /// The parts come in the order of their ranks, then as they were named. A scenario's run is not carried over.
@@ -29,17 +30,15 @@ pub fn merge(mut parts: Vec<(PathBuf, Trace)>) -> Result<Trace, ReadError> {
     ranks.dedup();
     let ranks_tell_apart = ranks.len() == parts.len() && !ranks.contains(&None);
     number_captures(&mut parts, &shifts);
-    let mut tracks = Vec::new();
+    let (mut tracks, mut seen) = (BTreeMap::new(), Seen::new());
     for ((path, mut trace), shift) in parts.into_iter().zip(shifts) {
         let name = shown(path.file_name().map_or(&*path, |name| name.as_ref()));
         builder.meta.warnings.extend(trace.meta.warnings.iter().map(|warning| format!("{name}: {warning}")));
-        if !ranks_tell_apart {
-            trace.meta.processes.iter_mut().for_each(|process| process.name = format!("{} ({name})", process.name));
-        }
         place_recorded_devices(&mut trace.meta);
-        add(&mut builder, &mut tracks, &trace, shift);
+        let homes = place_processes(&mut builder.meta, &mut seen, &trace, shift, (!ranks_tell_apart).then_some(&name));
+        add(&mut builder, &mut tracks, &trace, shift, &homes);
     }
-    Ok(builder.finish_with(tracks))
+    Ok(builder.finish_with(tracks.into_iter().map(|(key, files)| concatenate(key, files)).collect()))
 }
 
 /// Parts that overlap in time get different capture numbers. One that starts after the others have ended, such as a
@@ -117,37 +116,118 @@ fn align(parts: &[(PathBuf, Trace)], meta: &mut Meta) -> Vec<Nanos> {
     parts.iter().map(shift).collect()
 }
 
-/// Where some part is a selection, the time that any part covers.
+/// The time that any part covers, where some part is a selection or the parts leave time between them.
 fn kept(parts: &[(PathBuf, Trace)], shifts: &[Nanos]) -> Option<Kept> {
-    let range = parts.iter().find_map(|(_, trace)| trace.meta.kept.as_ref())?.range.clone();
+    let selection = parts.iter().find_map(|(_, trace)| trace.meta.kept.as_ref().filter(|kept| !kept.is_files));
     let covered = parts.iter().zip(shifts).flat_map(|((_, trace), &shift)| {
         let own = trace.meta.kept.as_ref().map(|kept| kept.intervals.clone());
         let intervals = own.unwrap_or_else(|| trace.extent().into_iter().collect());
         let moved = move |time: Nanos| Nanos(time.0.saturating_add(shift.0).clamp(-limits::TIME.0, limits::TIME.0));
         intervals.into_iter().map(move |interval| Interval::new(moved(interval.start), moved(interval.end)))
     });
-    Some(Kept::new(range, covered.collect()))
+    let kept = Kept::new(selection.and_then(|kept| kept.range.clone()), covered.collect());
+    (selection.is_some() || kept.intervals.len() > 1).then_some(Kept { is_files: selection.is_none(), ..kept })
 }
 
-fn add(builder: &mut TraceBuilder, tracks: &mut Vec<Track>, trace: &Trace, shift: Nanos) {
-    let earlier_processes = builder.meta.processes.len() as u32;
-    let process = |id: ProcessId| ProcessId(id.0 + earlier_processes);
-    builder.meta.processes.extend_from_slice(&trace.meta.processes);
-    let earlier_arguments = builder.arguments.append(&trace.arguments);
-    let labels: Vec<_> = (trace.labels.iter())
-        .map(|(_, label)| Form::of(label, &trace.labels).intern(trace.labels.name(label.name), &mut builder.labels))
-        .collect();
-    for mut dependency in trace.dependencies.iter().copied() {
-        dependency.call.process = process(dependency.call.process);
-        builder.dependencies.push(dependency);
+/// The processes that have a pid, by that, their host and their rank: each one's id, the stretches that its files cover,
+/// and the highest correlation id that they use.
+type Seen = BTreeMap<(u64, Option<String>, Option<u32>), Vec<(ProcessId, Vec<Interval>, Vec<(u32, u32)>)>>;
+
+/// Where one file's process goes.
+#[derive(Clone, Copy)]
+struct Home {
+    process: ProcessId,
+    /// What is added to its correlation ids, so that they repeat none of another file's.
+    later_ids: u32,
+}
+
+impl Home {
+    fn id(self, id: Correlation) -> Correlation {
+        Correlation(id.0.saturating_add(self.later_ids))
     }
-    let moved = |span: Span| Span {
-        label: labels[span.label.index()],
-        arguments: span.arguments.map(|id| id.after(earlier_arguments)),
-        ..span.shifted(shift)
+}
+
+/// A process that another file shows at another time is the same process. `file` is added to the name of a new one.
+fn place_processes(meta: &mut Meta, seen: &mut Seen, trace: &Trace, shift: Nanos, file: Option<&str>) -> Vec<Home> {
+    let time = trace
+        .extent()
+        .filter(|_| trace.meta.epoch.is_some())
+        .map(|time| Interval::new(time.start + shift, time.end + shift));
+    let homes = (0..).map(ProcessId).zip(&trace.meta.processes).map(|(id, process)| {
+        let named = Process {
+            name: file.map_or(process.name.clone(), |file| format!("{} ({file})", process.name)),
+            ..process.clone()
+        };
+        let Some((pid, time)) = process.pid.zip(time) else {
+            return Home { process: meta.add_process(named), later_ids: 0 };
+        };
+        let lanes = trace.tracks_of(id).flat_map(|(_, track)| track.lanes());
+        let ids = lanes.flat_map(|lane| lane.correlations()).flatten().map(|id| id.get());
+        let (lowest, highest) = ids.fold((u32::MAX, 0), |(lowest, highest), id| (id.min(lowest), id.max(highest)));
+        let alike = seen.entry((pid, process.host.clone(), process.rank)).or_default();
+        let is_apart = |times: &[Interval]| times.iter().all(|other| other.end < time.start || time.end < other.start);
+        let Some((known, times, used)) = alike.iter_mut().find(|(_, times, _)| is_apart(times)) else {
+            alike.push((meta.add_process(named), vec![time], vec![(lowest, highest)]));
+            return Home { process: alike[alike.len() - 1].0, later_ids: 0 };
+        };
+        let repeats = used.iter().any(|&(from, to)| from <= highest && lowest <= to);
+        let later_ids = used.iter().map(|&(_, to)| to).max().filter(|_| repeats).unwrap_or(0);
+        times.push(time);
+        used.push((lowest.saturating_add(later_ids), highest.saturating_add(later_ids)));
+        let own = meta.process_mut(*known);
+        own.name.clone_from(&process.name);
+        own.thread_names.extend(process.thread_names.clone());
+        own.devices.extend(process.devices.clone());
+        own.streams.extend(process.streams.clone());
+        Home { process: *known, later_ids }
+    });
+    homes.collect()
+}
+
+/// `tracks` has, for each track, the lanes that each file gives it.
+fn add(
+    builder: &mut TraceBuilder,
+    tracks: &mut BTreeMap<TrackKey, Vec<Vec<Lane>>>,
+    trace: &Trace,
+    shift: Nanos,
+    homes: &[Home],
+) {
+    let (earlier_arguments, earlier_sites) =
+        (builder.arguments.append(&trace.arguments), builder.tables.sites.len() as u32);
+    let label = |(_, label): (_, &Label)| {
+        let site = label
+            .site
+            .filter(|site| site.index() < trace.tables.sites.len())
+            .map(|site| SiteId(site.0 + earlier_sites));
+        Form { site, ..Form::of(label, &trace.labels) }.intern(trace.labels.name(label.name), &mut builder.labels)
     };
-    tracks.par_extend(trace.tracks().par_iter().map(|track| {
+    let labels: Vec<_> = trace.labels.iter().map(label).collect();
+    let call = |CallId { process, correlation }| {
+        let home = homes.get(process.0 as usize)?;
+        Some(CallId { process: home.process, correlation: home.id(correlation) })
+    };
+    builder.tables.append(&trace.tables, call).expect("a trace's tables agree");
+    let moved = trace.tracks().par_iter().map(|track| {
+        let home = homes[track.key.process.0 as usize];
+        let moved = |span: Span| Span {
+            label: labels[span.label.index()],
+            correlation: span.correlation.map(|id| home.id(id)),
+            arguments: span.arguments.map(|id| id.after(earlier_arguments)),
+            ..span.shifted(shift)
+        };
         let lanes = track.lanes().iter().map(|lane| lane.iter().map(moved).collect()).collect();
-        Track::from_lanes(TrackKey { process: process(track.key.process), ..track.key }, lanes)
-    }));
+        (TrackKey { process: home.process, ..track.key }, lanes)
+    });
+    moved.collect::<Vec<_>>().into_iter().for_each(|(key, lanes)| tracks.entry(key).or_default().push(lanes));
+}
+
+/// The files don't overlap in time.
+fn concatenate(key: TrackKey, mut files: Vec<Vec<Lane>>) -> Track {
+    files.sort_by_key(|lanes| lanes[0].extent());
+    let mut all = files.remove(0);
+    for lanes in files {
+        all.resize_with(all.len().max(lanes.len()), Lane::default);
+        all.iter_mut().zip(lanes).for_each(|(earlier, lane)| lane.iter().for_each(|span| earlier.push(span)));
+    }
+    Track::from_lanes(key, all)
 }

@@ -18,6 +18,7 @@ pub mod pipe;
 pub mod sqlite;
 mod stopped;
 pub(crate) mod unrecorded;
+mod upgrade;
 mod whole_file;
 
 use std::collections::{HashMap, HashSet};

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 
 use crate::trace::{
-    Action, Interval, Kept, LabelId, Layer, Mode, Nanos, Place, ProcessId, Span, TraceBuilder, without_serial,
+    Effect, Interval, Kept, LabelId, Layer, Mode, Nanos, Place, ProcessId, Span, TraceBuilder, without_serial,
 };
 
 /// Fewer missing launches than this can be chance.
@@ -35,25 +35,25 @@ pub fn calls_stop(builder: &TraceBuilder) -> BTreeMap<ProcessId, Nanos> {
             Layer::PythonFrames | Layer::Notes => {}
         }
     }
-    let actions = builder.labels.actions();
+    let effects = builder.labels.effects();
     let stop = |(process, threads): (ProcessId, BTreeMap<Place, Thread>)| {
-        Some((process, stop_of(builder, &actions, &Vec::from_iter(threads.into_values()))?))
+        Some((process, stop_of(builder, &effects, &Vec::from_iter(threads.into_values()))?))
     };
     processes.into_iter().filter_map(stop).collect()
 }
 
-fn stop_of(builder: &TraceBuilder, actions: &[Action], threads: &[Thread]) -> Option<Nanos> {
+fn stop_of(builder: &TraceBuilder, effects: &[Effect], threads: &[Thread]) -> Option<Nanos> {
     let calls = || threads.iter().flat_map(|thread| thread.calls);
     let stop = calls().map(|call| call.time.end).max()?;
-    let silent: Vec<_> = threads.iter().flat_map(|thread| silent_operators(thread, actions, stop)).collect();
+    let silent: Vec<_> = threads.iter().flat_map(|thread| silent_operators(thread, effects, stop)).collect();
     if silent.len() < LEAST_EVIDENCE {
         return None;
     }
     // A program that is done with the GPU waits for it. After such a wait, only another round of a loop is evidence.
-    let last = |is_such: fn(Action) -> bool| {
-        calls().filter(|call| is_such(actions[call.label.index()])).map(|call| call.time.start).max()
+    let last = |is_such: fn(Effect) -> bool| {
+        calls().filter(|call| is_such(effects[call.label.index()])).map(|call| call.time.start).max()
     };
-    let has_waited = last(|action| action.is_sync() || action == Action::Copy(Mode::Plain)) >= last(starts_work);
+    let has_waited = last(|effect| effect.is_sync() || effect == Effect::Copy(Mode::Plain)) >= last(starts_work);
     if !has_waited {
         return Some(stop);
     }
@@ -64,16 +64,16 @@ fn stop_of(builder: &TraceBuilder, actions: &[Action], threads: &[Thread]) -> Op
     (silent.iter().filter(is_in_a_round).count() >= LEAST_EVIDENCE).then_some(stop)
 }
 
-fn starts_work(action: Action) -> bool {
-    matches!(action, Action::Launch | Action::GraphLaunch | Action::Copy(_) | Action::Memset(_))
+fn starts_work(effect: Effect) -> bool {
+    matches!(effect, Effect::Launch | Effect::GraphLaunch | Effect::Copy(_) | Effect::Memset(_))
 }
 
 /// The starts of the operators after `stop` that, with the same operator before them, had always started GPU work.
-fn silent_operators(thread: &Thread, actions: &[Action], stop: Nanos) -> Vec<Nanos> {
+fn silent_operators(thread: &Thread, effects: &[Effect], stop: Nanos) -> Vec<Nanos> {
     if thread.calls.is_empty() || thread.operators.iter().all(|operator| operator.time.start < stop) {
         return Vec::new();
     }
-    let launches = thread.calls.iter().filter(|call| starts_work(actions[call.label.index()]));
+    let launches = thread.calls.iter().filter(|call| starts_work(effects[call.label.index()]));
     let mut launches: Vec<_> = launches.map(|call| call.time.start).collect();
     launches.sort_unstable();
     let mut operators: Vec<_> = thread.operators.iter().map(|operator| (operator.time, operator.label)).collect();

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::stopped::LEAST_EVIDENCE;
 use crate::trace::{
-    Action, CallId, Correlation, Interval, Kept, Kind, Layer, Nanos, Place, ProcessId, Shape, Span, StreamId,
+    CallId, Captures, Correlation, Effect, Interval, Kept, Kind, Layer, Nanos, Place, ProcessId, Shape, Span, StreamId,
     TraceBuilder,
 };
 
@@ -23,11 +23,11 @@ pub enum Doubted {
 }
 
 impl Doubted {
-    fn includes(self, action: Action) -> bool {
-        match action {
-            Action::GraphLaunch => self >= Self::Graphs,
-            Action::Launch => self >= Self::Launches,
-            Action::Copy(_) | Action::Memset(_) => self >= Self::AllWork,
+    fn includes(self, effect: Effect) -> bool {
+        match effect {
+            Effect::GraphLaunch => self >= Self::Graphs,
+            Effect::Launch => self >= Self::Launches,
+            Effect::Copy(_) | Effect::Memset(_) => self >= Self::AllWork,
             _ => false,
         }
     }
@@ -38,11 +38,11 @@ impl Doubted {
 ///
 /// Says whether the record of the GPU stops early: a process waited for its last launches, yet their work is missing.
 pub fn mark_missing_work(builder: &mut TraceBuilder, doubted: Doubted, untimed: &[Untimed]) -> bool {
-    let actions = builder.labels.actions();
-    if !actions.iter().any(|&action| doubted.includes(action)) {
+    let effects = builder.labels.effects();
+    if !effects.iter().any(|&effect| doubted.includes(effect)) {
         return false;
     }
-    let (mut launches, mut syncs, mut captures) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut launches, mut syncs, mut captures) = (Vec::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
     let mut ran: HashSet<_> =
         untimed.iter().map(|&((process, _), correlation)| CallId { process, correlation }).collect();
     for (key, spans) in builder.tracks() {
@@ -51,11 +51,13 @@ pub fn mark_missing_work(builder: &mut TraceBuilder, doubted: Doubted, untimed: 
             (Place::Stream(_), Layer::Work | Layer::Notes) => ran.extend(spans.iter().filter_map(call_id)),
             (Place::Thread(_), Layer::Work) => {
                 for span in spans {
-                    let (start, action) = ((key.process, span.time.start), actions[span.label.index()]);
-                    match action {
-                        Action::BeginCapture | Action::EndCapture => captures.push((start, action)),
-                        _ if action.is_sync() => syncs.push((start, span.time.end)),
-                        _ if doubted.includes(action) => launches.extend(call_id(span).map(|id| (start, id))),
+                    let (start, effect) = ((key.process, span.time.start), effects[span.label.index()]);
+                    match effect {
+                        Effect::BeginCapture | Effect::EndCapture => {
+                            captures.entry(key.process).or_default().push((span.time.start, effect))
+                        }
+                        _ if effect.is_sync() => syncs.push((start, span.time.end)),
+                        _ if doubted.includes(effect) => launches.extend(call_id(span).map(|id| (start, id))),
                         _ => {}
                     }
                 }
@@ -63,14 +65,15 @@ pub fn mark_missing_work(builder: &mut TraceBuilder, doubted: Doubted, untimed: 
             _ => {}
         }
     }
-    captures.sort_by_key(|&(start, _)| start);
+    let captures: BTreeMap<_, _> =
+        captures.into_iter().map(|(process, calls)| (process, Captures::new(calls))).collect();
     let mut last_on_record = BTreeMap::new();
     launches.retain(|&((process, start), id)| {
         let has_run = ran.contains(&id);
         if has_run {
             last_on_record.entry(process).and_modify(|last| *last = start.max(*last)).or_insert(start);
         }
-        !has_run && !is_captured(&captures, (process, start))
+        !has_run && !captures.get(&process).is_some_and(|captures| captures.is_open_at(start))
     });
     if launches.is_empty() {
         return false;
@@ -119,21 +122,12 @@ fn mark_rest(builder: &mut TraceBuilder, known_until: impl IntoIterator<Item = (
     }
 }
 
-/// Whether a call lies between the begin and the end of a stream capture, and so only added to a graph.
-fn is_captured(captures: &[((ProcessId, Nanos), Action)], call: (ProcessId, Nanos)) -> bool {
-    let (before, after) = captures.split_at(captures.partition_point(|&(start, _)| start <= call));
-    let is = |edge: Option<&((ProcessId, Nanos), Action)>, wanted| {
-        edge.is_some_and(|&((process, _), action)| process == call.0 && action == wanted)
-    };
-    is(before.last(), Action::BeginCapture) || is(after.first(), Action::EndCapture)
-}
-
 /// Some versions of PyTorch's profiler record only a few of a graph's nodes. A whole GPU doesn't stand still for long
 /// while a graph that has been launched is still to run.
 pub fn mark_holes_in_graphs(builder: &mut TraceBuilder) {
     const LONGEST_PAUSE: Nanos = Nanos::micros(200);
-    let actions = builder.labels.actions();
-    if !actions.contains(&Action::GraphLaunch) {
+    let effects = builder.labels.effects();
+    if !effects.contains(&Effect::GraphLaunch) {
         return;
     }
     // A recording can have ten million operations, so each names its track by an index.
@@ -146,7 +140,7 @@ pub fn mark_holes_in_graphs(builder: &mut TraceBuilder) {
                 keys.push(key);
             }
             Place::Thread(_) => {
-                let graphs = spans.iter().filter(|call| actions[call.label.index()] == Action::GraphLaunch);
+                let graphs = spans.iter().filter(|call| effects[call.label.index()] == Effect::GraphLaunch);
                 launched_at.extend(graphs.filter_map(|call| Some(((key.process, call.correlation?), call.time.end))));
             }
         }

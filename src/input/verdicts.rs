@@ -4,7 +4,8 @@
 
 use foldhash::{HashMap, HashSet};
 
-use crate::analysis::blocking::{Blocking, CLOCK_SLACK, LONG_CALL};
+use crate::execution::Blocking;
+use crate::execution::tolerances::{CLOCK_SLACK, LONG_CALL};
 use crate::model::CallIndex;
 use crate::runner::correlation;
 use crate::scenario::{Claim, Expectation, Hazards, Plan};

@@ -1,12 +1,15 @@
 //! Which submissions hold the host, and until when. Measured on an H100; docs/blocking.md has the table.
 
-use super::{Call, OperationIndex, Program, Settings, Work};
-use crate::trace::{DeviceId, Direction, Memory, Mode};
+use super::{NodeIndex, Occupancy, Settings, Task, Work};
+use crate::trace::{Bytes, Direction, Memory, Mode};
+
+/// How much of a stream's pageable uploads the driver takes in without waiting for that stream.
+const STAGING_CAPACITY: Bytes = Bytes::mib(2);
 
 /// What a call waits for before it returns. It blocks only if that is still pending.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Hold {
-    pub operation: OperationIndex,
+pub struct Hold<Node = NodeIndex> {
+    pub node: Node,
     pub release: Release,
     pub reason: Reason,
 }
@@ -36,35 +39,48 @@ pub enum Reason {
     LaunchBlocking,
 }
 
-/// Whether submitting `work` holds the host.
-pub(super) fn hold_of(work: &Work, mode: Mode, settings: Settings) -> Option<(Release, Reason)> {
-    match (work, mode) {
-        (_, Mode::ReturnsResult) => Some((Release::Ended, Reason::ResultToHost)),
-        (Work::Kernel(_), _) => settings.launch_blocking.then_some((Release::Ended, Reason::LaunchBlocking)),
-        (Work::Memset { memory: Memory::Pinned, .. }, Mode::Plain) => Some((Release::Ended, Reason::PlainCopy)),
-        (Work::Memset { .. } | Work::HostFunction { .. }, _) => None,
-        (Work::Copy(copy), _) => match (copy.direction(), mode, copy.from, copy.to) {
-            (Direction::DeviceToDevice | Direction::PeerToPeer, ..) => None,
-            (Direction::HostToDevice, Mode::Plain, Memory::Pageable, _) => {
-                Some((Release::StagedInTurn, Reason::PlainCopy))
-            }
-            (_, Mode::Plain, ..) => Some((Release::Ended, Reason::PlainCopy)),
-            (Direction::HostToHost, ..) => Some((Release::Ended, Reason::HostToHostCopy)),
-            (_, _, Memory::Pageable, _) => Some((Release::Staged, Reason::PageableCopy)),
-            (_, _, _, Memory::Pageable) => Some((Release::Ended, Reason::PageableCopy)),
-            _ => None,
-        },
+impl Work {
+    /// Whether submitting this holds the host.
+    #[inline]
+    pub fn hold(&self, mode: Mode, settings: Settings) -> Option<(Release, Reason)> {
+        match (self, mode) {
+            (_, Mode::ReturnsResult) => Some((Release::Ended, Reason::ResultToHost)),
+            (Work::Kernel(_), _) => settings.launch_blocking.then_some((Release::Ended, Reason::LaunchBlocking)),
+            (Work::Memset { memory: Memory::Pinned, .. }, Mode::Plain) => Some((Release::Ended, Reason::PlainCopy)),
+            (Work::Memset { .. } | Work::HostFunction { .. }, _) => None,
+            (Work::Copy(copy), _) => match (copy.direction(), mode, copy.from, copy.to) {
+                (Direction::DeviceToDevice | Direction::PeerToPeer, ..) => None,
+                (Direction::HostToDevice, Mode::Plain, Memory::Pageable, _) => {
+                    Some((Release::StagedInTurn, Reason::PlainCopy))
+                }
+                (_, Mode::Plain, ..) => Some((Release::Ended, Reason::PlainCopy)),
+                (Direction::HostToHost, ..) => Some((Release::Ended, Reason::HostToHostCopy)),
+                (_, _, Memory::Pageable, _) => Some((Release::Staged, Reason::PageableCopy)),
+                (_, _, _, Memory::Pageable) => Some((Release::Ended, Reason::PageableCopy)),
+                _ => None,
+            },
+        }
+    }
+
+    /// Work that takes as long, on memory that the GPU reaches directly, so that it holds no asynchronous call.
+    pub fn direct(self) -> Self {
+        match self.pinned() {
+            pinned if pinned.hold(Mode::Async, Settings::default()).is_none() => pinned,
+            _ => Self::Memset { memory: Memory::Device, bytes: Bytes(0), time: self.time() },
+        }
     }
 }
 
-/// The device whose lock the call needs. A free holds that lock while it waits, so it stalls other threads too.
-/// Copies and queries were measured to get by without it.
-pub(super) fn needs_lock_of(program: &Program, call: Call) -> Option<DeviceId> {
-    match call {
-        Call::Submit { work, .. } if matches!(program.work(work), Work::Copy(_)) => None,
-        Call::Submit { stream, .. } | Call::GraphLaunch { stream, .. } | Call::EventRecord { stream, .. } => {
-            Some(program.stream(stream).device)
+impl Task {
+    /// The same for a task. A measured upload has no staging to simulate: one that fits the driver's buffers doesn't
+    /// wait at all, and any other is held to its end.
+    #[inline]
+    pub fn hold(&self, mode: Mode, settings: Settings) -> Option<(Release, Reason)> {
+        let (release, reason) = self.work.hold(mode, settings)?;
+        match (self.occupancy, release, self.work) {
+            (Occupancy::Modelled, ..) => Some((release, reason)),
+            (_, Release::Staged, Work::Copy(copy)) if copy.bytes <= STAGING_CAPACITY => None,
+            _ => Some((Release::Ended, reason)),
         }
-        _ => None,
     }
 }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 
 use super::{Copy, Work};
-use crate::trace::{Bytes, DeviceId, Direction, Memory, Nanos};
+use crate::trace::{Bytes, DeviceId, Direction, Memory, Meta, Nanos};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,6 +18,9 @@ pub struct Profile {
     pub multiprocessors: u32,
     pub threads_per_multiprocessor: u32,
     pub blocks_per_multiprocessor: u32,
+    /// Profiles from the first release lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_per_multiprocessor: Option<Bytes>,
     /// Shared memory that the system takes for each block, and the least that a multiprocessor sets aside.
     pub reserved_shared: Bytes,
     pub smallest_carve_out: Bytes,
@@ -57,7 +60,7 @@ pub struct Rates {
     pub flops: f64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Latencies {
     /// From the end of a call to the start of its work on an idle device.
@@ -112,6 +115,12 @@ impl Profile {
 
     pub fn h100() -> &'static Self {
         &H100
+    }
+
+    /// The built-in profile, if the trace's GPUs are all of its model.
+    pub fn built_in_for(meta: &Meta) -> Option<&'static Self> {
+        let mut devices = meta.processes.iter().flat_map(|process| process.devices.values()).peekable();
+        (devices.peek().is_some() && devices.all(|device| device.name.contains("H100"))).then(Self::h100)
     }
 
     pub fn load(path: &Path) -> Result<Self, ProfileError> {

@@ -1,68 +1,47 @@
 //! What the host asks of CUDA, reduced to what decides order and time.
+//!
+//! A program is a trait, not a list, because a real one can have ten million calls. A trace's program is read from the
+//! tables that describe it, and a rewritten one from the original, so neither is ever stored.
 
-use std::ops::Range;
+use smallvec::SmallVec;
 
-use super::Settings;
-use crate::trace::{Bytes, DeviceId, Direction, Memory, Mode, Nanos, StreamKind};
-
-/// Declares a typed position in a table.
-macro_rules! index_type {
-    ($($(#[$doc:meta])* $name:ident),* $(,)?) => {$(
-        $(#[$doc])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(pub u32);
-
-        impl $name {
-            pub fn index(self) -> usize {
-                self.0 as usize
-            }
-        }
-    )*};
-}
-pub(crate) use index_type;
+use super::{Settings, Task, Work};
+use crate::trace::{DeviceId, Effect, Mode, Nanos, StreamKind, index_type};
 
 index_type!(CallIndex, StreamIndex, EventIndex, ThreadIndex, WorkIndex, GraphIndex);
 
-#[derive(Debug, Clone, Default)]
-pub struct Program {
-    /// In the order they were created, which decides their hardware queues.
-    pub streams: Vec<Stream>,
-    /// Calls may share an entry.
-    pub works: Vec<Work>,
-    /// The nodes of each CUDA graph.
-    pub graphs: Vec<Vec<GraphNode>>,
-    pub calls: Vec<TimedCall>,
-    /// Each thread's stretch of `calls`. A thread that no call spawns starts at time zero.
-    pub threads: Vec<Range<u32>>,
-    pub settings: Settings,
+/// The GPU's side of a program: what its calls refer to.
+pub trait Workload {
+    /// In the order they were created, which decides their hardware queues. Device ids count up from 0.
+    fn streams(&self) -> &[Stream];
+
+    fn settings(&self) -> Settings;
+
+    fn task(&self, work: WorkIndex) -> Task;
+
+    /// Each node comes after those that it follows.
+    fn graph(&self, graph: GraphIndex) -> impl Iterator<Item = GraphNode>;
+
+    fn stream(&self, stream: StreamIndex) -> &Stream {
+        &self.streams()[stream.index()]
+    }
+
+    fn device_count(&self) -> usize {
+        self.streams().iter().map(|stream| stream.device.0 as usize + 1).max().unwrap_or(0)
+    }
 }
 
-impl Program {
-    pub fn add_work(&mut self, work: Work) -> WorkIndex {
-        self.works.push(work);
-        WorkIndex(self.works.len() as u32 - 1)
-    }
+pub trait Program: Workload {
+    /// Each thread's first call, if it has any.
+    fn first_calls(&self) -> impl Iterator<Item = Option<CallIndex>>;
 
-    pub fn call(&self, call: CallIndex) -> Call {
-        self.calls[call.index()].call
-    }
+    /// The threads that a call starts. The others start at time zero.
+    fn spawned_threads(&self) -> impl Iterator<Item = ThreadIndex>;
 
-    pub fn work(&self, work: WorkIndex) -> &Work {
-        &self.works[work.index()]
-    }
+    /// The call that `thread` makes after `call`.
+    fn next_call(&self, thread: ThreadIndex, call: CallIndex) -> Option<CallIndex>;
 
-    pub fn stream(&self, stream: StreamIndex) -> &Stream {
-        &self.streams[stream.index()]
-    }
-
-    pub fn thread_of(&self, call: CallIndex) -> ThreadIndex {
-        ThreadIndex(self.threads.partition_point(|calls| calls.end <= call.0) as u32)
-    }
-
-    /// Device ids index tables, so they count up from 0.
-    pub fn device_count(&self) -> usize {
-        self.streams.iter().map(|stream| stream.device.0 as usize + 1).max().unwrap_or(0)
-    }
+    fn invocation(&self, thread: ThreadIndex, call: CallIndex) -> Invocation;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -73,11 +52,18 @@ pub struct Stream {
     pub priority: i32,
 }
 
+/// A call and the host time around it. None of these times is waiting: the rules add that.
+///
+/// Measured times can be negative, where two clocks disagree. The thread then makes up for it out of its next ones.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct TimedCall {
+pub struct Invocation {
     pub call: Call,
-    /// The call's own time on the host, spent before its work is submitted and before any wait.
-    pub host: Nanos,
+    /// Host code since the thread's last call.
+    pub before: Nanos,
+    /// Inside the call, until it submits its work or begins to wait.
+    pub own: Nanos,
+    /// Inside the call, from then or from the end of its wait until it returns.
+    pub after: Nanos,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -91,6 +77,12 @@ pub enum Call {
     GraphLaunch {
         stream: StreamIndex,
         graph: GraphIndex,
+    },
+    /// A traced call that launched several operations. Unlike a CUDA graph, they are launched only this once.
+    SubmitSeveral {
+        stream: StreamIndex,
+        graph: GraphIndex,
+        mode: Mode,
     },
     /// Takes a place in the stream and does nothing there, as `MallocAsync` and `FreeAsync` do.
     Mark {
@@ -110,6 +102,10 @@ pub enum Call {
     StreamSynchronize {
         stream: StreamIndex,
     },
+    /// Waits for one operation, where a trace doesn't say through which event.
+    Await {
+        work: WorkIndex,
+    },
     /// Asks whether the matching sync would return at once.
     EventQuery {
         event: EventIndex,
@@ -118,6 +114,10 @@ pub enum Call {
         stream: StreamIndex,
     },
     DeviceSynchronize {
+        device: DeviceId,
+    },
+    /// `Malloc`, `MallocHost` or `HostRegister`.
+    Allocate {
         device: DeviceId,
     },
     /// `Free`, `FreeHost` or `HostUnregister`.
@@ -130,21 +130,59 @@ pub enum Call {
     Join {
         thread: ThreadIndex,
     },
-    /// Orders nothing: host work, `Malloc`, a getter.
+    /// Orders nothing and waits for nothing: host work, or a getter.
     Host,
 }
 
 impl Call {
-    pub fn stream(self) -> Option<StreamIndex> {
+    /// Its row in the table of the API.
+    pub fn effect(self, workload: &impl Workload) -> Effect {
+        match self {
+            Self::Submit { work, mode, .. } => match workload.task(work).work {
+                Work::Kernel(_) => Effect::Launch,
+                Work::Copy(_) => Effect::Copy(mode),
+                Work::Memset { .. } => Effect::Memset(mode),
+                Work::HostFunction { .. } => Effect::HostFunction,
+            },
+            Self::GraphLaunch { .. } | Self::SubmitSeveral { .. } => Effect::GraphLaunch,
+            Self::Mark { .. } => Effect::StreamOrderedMemory,
+            Self::EventRecord { .. } => Effect::EventRecord,
+            Self::StreamWaitEvent { .. } => Effect::StreamWaitEvent,
+            Self::EventSynchronize { .. } | Self::Await { .. } => Effect::EventSync,
+            Self::StreamSynchronize { .. } => Effect::StreamSync,
+            Self::EventQuery { .. } | Self::StreamQuery { .. } => Effect::Query,
+            Self::DeviceSynchronize { .. } => Effect::DeviceSync,
+            Self::Allocate { .. } => Effect::Allocate,
+            Self::Free { .. } => Effect::Free,
+            Self::Spawn { .. } | Self::Join { .. } | Self::Host => Effect::Other,
+        }
+    }
+
+    #[inline]
+    pub fn stream(mut self) -> Option<StreamIndex> {
+        self.stream_mut().copied()
+    }
+
+    #[inline]
+    pub fn stream_mut(&mut self) -> Option<&mut StreamIndex> {
         match self {
             Self::Submit { stream, .. }
             | Self::GraphLaunch { stream, .. }
+            | Self::SubmitSeveral { stream, .. }
             | Self::Mark { stream }
             | Self::EventRecord { stream, .. }
             | Self::StreamWaitEvent { stream, .. }
             | Self::StreamSynchronize { stream }
             | Self::StreamQuery { stream } => Some(stream),
             _ => None,
+        }
+    }
+
+    /// The device that it names, or whose stream it names.
+    pub fn device(self, workload: &impl Workload) -> Option<DeviceId> {
+        match self {
+            Self::DeviceSynchronize { device } | Self::Allocate { device } | Self::Free { device } => Some(device),
+            _ => self.stream().map(|stream| workload.stream(stream).device),
         }
     }
 
@@ -157,86 +195,12 @@ impl Call {
             _ => None,
         }
     }
-}
 
-/// Times are for an otherwise idle device.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Work {
-    Kernel(Kernel),
-    Copy(Copy),
-    Memset { memory: Memory, bytes: Bytes, time: Nanos },
-    HostFunction { time: Nanos },
-}
-
-impl Work {
-    pub fn resource(&self) -> Option<Resource> {
-        match *self {
-            Self::Kernel(_) => Some(Resource::Multiprocessors),
-            Self::Copy(copy) => Resource::of_copy(copy.direction()),
-            Self::Memset { memory, .. } => Some(Resource::of_memset(memory)),
-            Self::HostFunction { .. } => None,
+    /// Changes the form in which it submits its work, if it submits any.
+    pub fn set_mode(&mut self, to: Mode) {
+        if let Self::Submit { mode, .. } | Self::SubmitSeveral { mode, .. } = self {
+            *mode = to;
         }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Kernel {
-    /// 0 for a kernel that is to take no room on the multiprocessors.
-    pub blocks: u64,
-    pub threads: u32,
-    /// How long each block runs.
-    pub block_time: Nanos,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Copy {
-    pub from: Memory,
-    pub to: Memory,
-    /// The other device of a copy between two.
-    pub peer: Option<DeviceId>,
-    pub bytes: Bytes,
-    /// Time on the engine that moves the bytes.
-    pub transfer: Nanos,
-    /// Time that the calling thread spends between pageable memory and the driver's pinned buffers.
-    pub staging: Nanos,
-}
-
-impl Copy {
-    pub fn direction(&self) -> Direction {
-        Direction::between(self.from, self.to, self.peer.is_some())
-    }
-
-    pub fn is_staged(&self) -> bool {
-        is_staged(self.from, self.to)
-    }
-}
-
-/// Whether a copy goes through the driver's pinned buffers.
-pub fn is_staged(from: Memory, to: Memory) -> bool {
-    [from, to].contains(&Memory::Pageable) && Direction::between(from, to, false) != Direction::HostToHost
-}
-
-/// What operations on one device compete for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Resource {
-    Multiprocessors,
-    UploadEngine,
-    DownloadEngine,
-}
-
-impl Resource {
-    /// A copy inside a device is a kernel of the driver's, and waits for room like any other.
-    pub fn of_copy(direction: Direction) -> Option<Self> {
-        match direction {
-            Direction::HostToDevice => Some(Self::UploadEngine),
-            Direction::DeviceToHost | Direction::PeerToPeer => Some(Self::DownloadEngine),
-            Direction::DeviceToDevice | Direction::Unknown => Some(Self::Multiprocessors),
-            Direction::HostToHost => None,
-        }
-    }
-
-    pub fn of_memset(memory: Memory) -> Self {
-        if memory == Memory::Pinned { Self::DownloadEngine } else { Self::Multiprocessors }
     }
 }
 
@@ -244,5 +208,5 @@ impl Resource {
 pub struct GraphNode {
     pub work: WorkIndex,
     /// Earlier nodes of the same graph that must end first.
-    pub after: Vec<u32>,
+    pub after: SmallVec<[u32; 4]>,
 }

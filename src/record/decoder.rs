@@ -1,7 +1,7 @@
 //! Turns one process's capture into a trace. Bytes may come in any pieces, and may stop anywhere.
 
 use foldhash::HashMap;
-use serde_json::{Map, json};
+use serde_json::json;
 
 use super::gaps::Gaps;
 use super::outline::{Origin, Outline};
@@ -13,9 +13,9 @@ use crate::format::cupti;
 use crate::format::unrecorded::{self, Doubted};
 use crate::model::Settings;
 use crate::trace::{
-    Action, Api, Arguments, ArgumentsId, Bytes, Correlation, DeviceId, GpuUuid, Interval, Kind, LabelId, LaunchShape,
-    Meta, Nanos, Place, Process, ProcessId, Shape, Source, Span, StreamId, ThreadId, Trace, TraceBuilder, TrackKey,
-    TrackSlot, Transfer,
+    Api, ArgumentsId, Bytes, Correlation, DeviceId, Effect, Frame, GpuUuid, Interval, Kind, LabelId, LaunchShape, Meta,
+    Nanos, Place, Process, ProcessId, Shape, SiteId, SiteInterner, Source, Span, StreamId, ThreadId, Trace,
+    TraceBuilder, TrackKey, TrackSlot, Transfer,
 };
 
 /// The environment that a trace keeps.
@@ -56,14 +56,15 @@ pub struct Decoder {
     threads: HashMap<u32, TrackSlot>,
     streams: HashMap<StreamId, TrackSlot>,
     names: HashMap<u32, String>,
-    calls: HashMap<u32, (LabelId, Action)>,
+    calls: HashMap<u32, (LabelId, Effect)>,
     kernels: HashMap<Launch, LabelId>,
     transfers: HashMap<Shape, LabelId>,
     pub(super) symbols: Symbols,
-    stacks: HashMap<u32, Vec<String>>,
+    sites: SiteInterner,
+    stacks: HashMap<u32, Option<SiteId>>,
     /// The stacks of calls that haven't come yet, by correlation id.
     callers: HashMap<u32, u32>,
-    arguments: HashMap<(Option<u32>, u32), ArgumentsId>,
+    arguments: HashMap<u32, ArgumentsId>,
     open_ranges: HashMap<u64, (u32, u64, LabelId)>,
     /// Kept until it is known which threads are the program's, since CUPTI's own report theirs too.
     overheads: Vec<(u32, Span)>,
@@ -142,8 +143,13 @@ impl Decoder {
             Record::Awaited { correlation, context, stream, event } => {
                 self.waits.awaited(correlation, context, stream, event)
             }
-            Record::PythonStack { id, frames } => _ = self.stacks.insert(id, wire::frames(frames).map(text).collect()),
-            Record::NativeStack { id, frames } => _ = self.stacks.insert(id, self.symbols.stack(wire::frames(frames))),
+            Record::PythonStack { id, frames } => {
+                self.add_stack(id, wire::frames(frames).map(|frame| Frame::parse(&text(frame))).collect())
+            }
+            Record::NativeStack { id, frames } => {
+                let frames = self.symbols.stack(wire::frames(frames));
+                self.add_stack(id, frames);
+            }
             Record::Caller { correlation, stack } => _ = self.callers.insert(correlation, stack),
             Record::RangeOpened { range, time, thread, name } => {
                 let label = self.builder.labels.add(name_in(&self.names, name), Kind::Range, Shape::None);
@@ -159,28 +165,27 @@ impl Decoder {
     }
 
     fn add_call(&mut self, time: Interval, thread: u32, correlation: u32, name: u32, result: u32) {
-        let (label, action) = *self.calls.entry(name).or_insert_with(|| {
+        let (label, effect) = *self.calls.entry(name).or_insert_with(|| {
             let name = cupti::call_name(name_in(&self.names, name));
             let api = if name.starts_with("cuda") { Api::Runtime } else { Api::Driver };
-            (self.builder.labels.add(name, Kind::Call, Shape::Call { api, driver_call: None }), Action::of(name))
+            (self.builder.labels.add(name, Kind::Call, Shape::Call { api, driver_call: None }), Effect::of(name))
         });
-        self.waits.call(correlation, action, ThreadId(thread.into()), time);
-        let stack = self.callers.remove(&correlation);
-        let arguments = (stack.is_some() || result != 0).then(|| self.call_arguments(stack, result));
+        self.waits.call(correlation, effect, ThreadId(thread.into()), time);
+        let site = self.callers.remove(&correlation).and_then(|stack| *self.stacks.get(&stack)?);
+        let label = site.map_or(label, |site| self.builder.labels.at_site(label, site));
+        let arguments = (result != 0).then(|| {
+            *self
+                .arguments
+                .entry(result)
+                .or_insert_with(|| self.builder.arguments.push(json!({"error code": result}).to_string()))
+        });
         let key = TrackKey::new(PROCESS, on_thread(thread), Kind::Call);
         let slot = *self.threads.entry(thread).or_insert_with(|| self.builder.slot(key));
         self.builder.push(slot, Span { time, label, correlation: Correlation::new(correlation), arguments });
     }
 
-    fn call_arguments(&mut self, stack: Option<u32>, result: u32) -> ArgumentsId {
-        *self.arguments.entry((stack, result)).or_insert_with(|| {
-            let frames = stack.and_then(|id| self.stacks.get(&id)).filter(|frames| !frames.is_empty());
-            let mut object = Map::new();
-            object.extend((result != 0).then(|| ("error code".to_owned(), json!(result))));
-            object.extend(frames.map(|frames| (Arguments::STACK.to_owned(), json!(frames))));
-            let text = json!(object).to_string();
-            self.builder.arguments.push(text.as_str())
-        })
+    fn add_stack(&mut self, id: u32, frames: Vec<Frame>) {
+        self.stacks.insert(id, self.sites.intern(&mut self.builder.tables, frames.into_iter()));
     }
 
     fn kernel_label(&mut self, launch: Launch) -> LabelId {
@@ -191,6 +196,7 @@ impl Decoder {
                 registers: Some(launch.registers),
                 static_shared: Some(Bytes(launch.static_shared.into())),
                 dynamic_shared: Some(Bytes(launch.dynamic_shared.into())),
+                total_shared: None,
             };
             // In place, so that a kernel with many shapes is demangled once.
             let name = self.names.entry(launch.name).or_default();
@@ -313,6 +319,9 @@ mod tests {
         records.iter().for_each(|record| record.put(&mut capture));
         let mut decoder = Decoder::default();
         decoder.feed(&capture);
-        assert_eq!(decoder.finish().dependencies[0].relation, Relation::SyncsEvent { record: None, recorded_in: None });
+        assert_eq!(
+            decoder.finish().tables.dependencies[0].relation,
+            Relation::SyncsEvent { record: None, recorded_in: None }
+        );
     }
 }

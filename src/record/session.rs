@@ -15,7 +15,7 @@ use super::decoder::CUDA_SETTINGS;
 use super::outline::RANK_VARIABLES;
 use super::wire::{self, Scope, Settings, Wire};
 use crate::format::cupti::{call_name, callback_name};
-use crate::trace::{Action, Api, Bytes, Mode, Nanos};
+use crate::trace::{Api, Bytes, Effect, Mode, Nanos};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/injection.so"));
 pub(super) const LIBRARY_FILE: &str = "libcuwhy-injection.so";
@@ -112,7 +112,7 @@ fn settings(options: &Options) -> Settings {
         for name in (1..wire::CALLBACK_IDS).filter_map(|id| callback_name(api, id)).map(call_name) {
             if can_block(name) {
                 blocking_calls.push(name.to_owned());
-            } else if Action::of(name) == Action::Launch {
+            } else if Effect::of(name) == Effect::Launch {
                 launch_calls.push(name.to_owned());
             }
         }
@@ -131,9 +131,9 @@ fn settings(options: &Options) -> Settings {
 
 /// By CUDA's rules. Any submission also waits while its queue is full, but a stack for each would cost too much.
 fn can_block(name: &str) -> bool {
-    match Action::of(name) {
-        Action::Copy(_) => name.contains("Memcpy") && !name.contains("DtoD") && !name.contains("Peer"),
-        action => action.is_sync() || matches!(action, Action::Memset(Mode::Plain) | Action::Free),
+    match Effect::of(name) {
+        Effect::Copy(_) => name.contains("Memcpy") && !name.contains("DtoD") && !name.contains("Peer"),
+        effect => effect.is_sync() || matches!(effect, Effect::Memset(Mode::Plain) | Effect::Free),
     }
 }
 

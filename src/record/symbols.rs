@@ -12,6 +12,7 @@ use memmap2::Mmap;
 use object::{Object, ObjectSymbol, SymbolKind};
 
 use crate::format::cupti::demangle;
+use crate::trace::{Frame, Position};
 
 /// The libraries between a program's call and the recorder.
 const CUDA_LIBRARIES: [&str; 3] = ["libcupti.", "libcuda.", "libcudart."];
@@ -20,9 +21,8 @@ const CUDA_LIBRARIES: [&str; 3] = ["libcupti.", "libcuda.", "libcudart."];
 pub struct Symbols(HashMap<PathBuf, Option<Arc<Table>>>);
 
 impl Symbols {
-    /// Frames such as `main [pipeline+0x1a2b]`, from the program's call outwards. The offset is the
-    /// one that `addr2line` takes.
-    pub fn stack<'a>(&mut self, frames: impl Iterator<Item = &'a [u8]>) -> Vec<String> {
+    /// From the program's call outwards.
+    pub fn stack<'a>(&mut self, frames: impl Iterator<Item = &'a [u8]>) -> Vec<Frame> {
         let file_name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let is_cuda = |path: &Path| CUDA_LIBRARIES.iter().any(|library| file_name(path).starts_with(library));
         let frames = frames.filter_map(parse).skip_while(|(_, path)| is_cuda(path));
@@ -32,8 +32,10 @@ impl Symbols {
         let is_runtime =
             |name: &str| name.strip_prefix("cuda").is_some_and(|rest| rest.starts_with(char::is_uppercase));
         let runtime = named.iter().take(4).position(|(.., function)| function.as_deref().is_some_and(is_runtime));
-        let shown = |(file, address, function): &(String, u64, Option<String>)| {
-            format!("{} [{file}+{address:#x}]", function.as_deref().unwrap_or("?"))
+        let shown = |(file, address, function): &(String, u64, Option<String>)| Frame {
+            function: function.as_deref().unwrap_or("?").to_owned(),
+            file: file.clone(),
+            position: Position::Offset(*address),
         };
         named[runtime.map_or(0, |index| index + 1)..].iter().map(shown).collect()
     }

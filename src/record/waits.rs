@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::decoder::PROCESS;
 use crate::trace::{
-    Action, CallId, Correlation, Dependency, DeviceId, Interval, Kind, Place, Relation, Shape, Span, StreamId,
+    CallId, Correlation, Dependency, DeviceId, Effect, Interval, Kind, Place, Relation, Shape, Span, StreamId,
     StreamInfo, StreamKind, ThreadId, TraceBuilder,
 };
 
@@ -27,7 +27,7 @@ pub struct Waits {
     devices: HashMap<u32, DeviceId>,
     green_contexts: HashSet<u32>,
     streams: HashMap<u32, StreamInfo>,
-    calls: HashMap<u32, (Action, ThreadId, Interval)>,
+    calls: HashMap<u32, (Effect, ThreadId, Interval)>,
     syncs: Vec<Sync>,
     records: Vec<EventRecord>,
     latest_record: HashMap<u64, EventRecord>,
@@ -56,9 +56,9 @@ impl Waits {
         self.streams.entry(id).or_default().name = Some(name);
     }
 
-    pub fn call(&mut self, correlation: u32, action: Action, thread: ThreadId, time: Interval) {
-        if action.wait_name().is_some() {
-            self.calls.insert(correlation, (action, thread, time));
+    pub fn call(&mut self, correlation: u32, effect: Effect, thread: ThreadId, time: Interval) {
+        if effect.wait_name().is_some() {
+            self.calls.insert(correlation, (effect, thread, time));
         }
     }
 
@@ -82,12 +82,12 @@ impl Waits {
         Some(StreamId { device, number: number.into() })
     }
 
-    fn relation(&self, sync: &Sync, action: Action) -> Option<Relation> {
+    fn relation(&self, sync: &Sync, effect: Effect) -> Option<Relation> {
         let record = sync.record.and_then(|(call, _)| Correlation::new(call));
         let recorded_in = sync.record.and_then(|(_, stream)| self.stream_id(stream));
         // A green context's sync waits for its own streams alone, so it is no sync of the device.
         let device = self.devices.get(&sync.context).copied().filter(|_| !self.green_contexts.contains(&sync.context));
-        Relation::of_wait(action, device, self.stream_id(sync.stream), record, recorded_in)
+        Relation::of_wait(effect, device, self.stream_id(sync.stream), record, recorded_in)
     }
 
     /// Adds the dependencies and the syncs' spans, and returns what is known of each stream.
@@ -98,13 +98,13 @@ impl Waits {
         };
         for &(call, stream) in &self.records {
             let relation = self.stream_id(stream).map(|stream| Relation::RecordsEvent { stream });
-            builder.dependencies.extend(dependency(call, relation));
+            builder.tables.dependencies.extend(dependency(call, relation));
         }
         for sync in &self.syncs {
             // Other calls, such as cudaFree, may sync inside.
-            let Some(&(action, thread, time)) = self.calls.get(&sync.correlation) else { continue };
-            builder.dependencies.extend(dependency(sync.correlation, self.relation(sync, action)));
-            let label = builder.labels.add(action.wait_name().unwrap_or_default(), Kind::Sync, Shape::None);
+            let Some(&(effect, thread, time)) = self.calls.get(&sync.correlation) else { continue };
+            builder.tables.dependencies.extend(dependency(sync.correlation, self.relation(sync, effect)));
+            let label = builder.labels.add(effect.wait_name().unwrap_or_default(), Kind::Sync, Shape::None);
             let span = Span { correlation: Correlation::new(sync.correlation), ..Span::new(time, label) };
             builder.add(PROCESS, Place::Thread(thread), span);
         }

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::analysis::blocking::{Blocking, Waits};
 use crate::analysis::overlap::{self, Split};
+use crate::execution::{Blocking, ThreadWaits};
 use crate::timeline::{self, Cell, Class, Group, LaneRef, Owner, Row, Viewport};
 use crate::trace::{Interval, Kind, Label, Layer, Nanos, Place, Shape, Trace, caption, printable};
 
@@ -159,7 +159,8 @@ fn band(trace: &Trace, blocking: &Blocking, viewport: &Viewport, mut group: Grou
         (_, None, None) => format!("{} · {}", group.title, printable(&process.name)),
     };
     let strip = |row: Row| {
-        let mut cells = timeline::cells(trace, row.lane, blocking.waits(row.lane.track).map(Waits::lane), viewport);
+        let mut cells =
+            timeline::cells(trace, row.lane, blocking.waits(row.lane.track).map(ThreadWaits::lane), viewport);
         // A profiler's sync records share a layer with unrecorded work, and are no work themselves.
         for cell in cells.iter_mut().filter(|cell| matches!(cell.main, Some((_, Class::Note)))) {
             *cell = Cell::default();

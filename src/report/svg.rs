@@ -12,8 +12,8 @@ use unicode_width::UnicodeWidthStr;
 
 use super::picture::{self, Picture, Room, Strip};
 use super::{cut, percent};
-use crate::analysis::blocking::Blocking;
 use crate::analysis::overlap::Split;
+use crate::execution::Blocking;
 use crate::timeline::{self, Class};
 use crate::trace::{Direction, Interval, Nanos, Trace};
 
@@ -188,7 +188,9 @@ impl Canvas {
                 rest[column] -=
                     span.time.intersection(viewport.time_of(column)).map_or(Nanos::ZERO, Interval::duration);
             }
-            let blocked = blocking.of_call(trace, strip.lane.span(index)).map(|blocked| blocked.time);
+            let blocked = blocking
+                .of_call(trace, strip.lane.span(index))
+                .and_then(|blocked| blocked.time.intersection(span.time));
             let label = trace.label(&span);
             let hint = format!("{}: {}{}", cut(trace.name(&span), 200), label.certainty.sign(), span.time.duration());
             if blocked != Some(span.time) {

@@ -7,8 +7,9 @@ use crate::collector::Basis;
 use crate::model::{Call, CallIndex, StreamIndex};
 use crate::scenario::{ActionIndex, Op, Plan};
 use crate::trace::{
-    ArgumentsId, CallId, Certainty, Dependency, DeviceId, Interval, Kind, Label, LabelId, Meta, Nanos, Place, Process,
-    ProcessId, Relation, Shape, Source, Span, StreamId, StreamInfo, ThreadId, Trace, TraceBuilder, TrackKey, TrackSlot,
+    Access, ArgumentsId, Buffer, BufferId, CallId, Certainty, Dependency, DeviceId, Direction, Interval, Kind, Label,
+    LabelId, Meta, Nanos, Place, Process, ProcessId, Relation, Shape, Source, Span, StreamId, StreamInfo, ThreadId,
+    Trace, TraceBuilder, TrackKey, TrackSlot, Use,
 };
 
 const PROCESS: ProcessId = ProcessId(0);
@@ -38,6 +39,7 @@ pub fn trace(plan: &Plan, machine: &Machine, mut pass: Pass) -> Trace {
     assembly.add_steps(&pass);
     assembly.add_ranges(&pass);
     assembly.add_dependencies(&pass);
+    assembly.add_accesses(&pass);
     if pass.lost > 0 {
         let warning = format!("GPU operations with no times, because the run stopped: {}", pass.lost);
         assembly.builder.meta.warnings.push(warning);
@@ -172,6 +174,26 @@ impl Assembly<'_> {
         }
     }
 
+    /// The host's own reads and writes, and the host's side of each upload and download.
+    fn add_accesses(&mut self, pass: &Pass) {
+        let tables = &mut self.builder.tables;
+        tables.buffers = self.plan.buffers.iter().map(|buffer| Buffer { name: buffer.name.clone() }).collect();
+        for (step, _) in pass.steps() {
+            let (region, used) = match self.plan.step(step).op {
+                Op::HostRead { region, .. } => (region, Use::Read),
+                Op::HostWrite { region, .. } => (region, Use::Write),
+                Op::Copy { from, to, .. } => match Use::by_copy(Direction::between(from.memory, to.memory, false)) {
+                    Some(Use::Read) => (from, Use::Read),
+                    Some(Use::Write) => (to, Use::Write),
+                    None => continue,
+                },
+                _ => continue,
+            };
+            let call = CallId { process: PROCESS, correlation: correlation(step) };
+            tables.accesses.push(Access { call, buffer: BufferId(region.buffer.0), used });
+        }
+    }
+
     fn add_dependencies(&mut self, pass: &Pass) {
         let plan = self.plan;
         let order_of = |(step, time): (CallIndex, Interval)| match plan.step(step).op {
@@ -194,10 +216,12 @@ impl Assembly<'_> {
                 Call::EventSynchronize { .. } => Relation::SyncsEvent { record, recorded_in },
                 Call::StreamSynchronize { stream } => Relation::SyncsStream { stream: stream_id(plan, stream) },
                 Call::DeviceSynchronize { device } => Relation::SyncsDevice { device },
+                Call::Spawn { thread } => Relation::StartsThread { thread: ThreadId(thread.0.into()) },
+                Call::Join { thread } => Relation::JoinsThread { thread: ThreadId(thread.0.into()) },
                 _ => continue,
             };
             let call = CallId { process: PROCESS, correlation: correlation(step) };
-            self.builder.dependencies.push(Dependency { call, relation });
+            self.builder.tables.dependencies.push(Dependency { call, relation });
         }
     }
 }

@@ -6,7 +6,7 @@
 use super::pass::Pass;
 use super::starts::{self, Premises, SLOW_CALL};
 use crate::collector::{Basis, WorkId, WorkSpan};
-use crate::model::{Call, CallIndex, Program, Resource, Work, is_staged};
+use crate::model::{Call, CallIndex, PlannedProgram, Resource, Work, is_staged};
 use crate::scenario::{Op, Plan};
 use crate::trace::{Certainty, DeviceId, Interval, Nanos};
 
@@ -63,7 +63,7 @@ pub fn settle(plan: &Plan, premises: &Premises, pass: &Pass, spans: &mut Vec<Wor
     certainties
 }
 
-fn work_of(program: &Program, WorkId { step, node }: WorkId) -> &Work {
+fn work_of(program: &PlannedProgram, WorkId { step, node }: WorkId) -> &Work {
     program.work(match program.call(CallIndex(step)) {
         Call::Submit { work, .. } => work,
         Call::GraphLaunch { graph, .. } => program.graphs[graph.index()][node as usize].work,

@@ -23,7 +23,7 @@ pub use self::pass::correlation;
 use self::results::Results;
 use self::sim::Simulator;
 use self::starts::Premises;
-use crate::model::{Profile, Program};
+use crate::model::{PlannedProgram, Profile};
 use crate::scenario::{self, Hazards, Plan, ScenarioError};
 use crate::trace::{Cancelled, DeviceInfo, Observer, Source, Timing, Trace};
 
@@ -146,7 +146,7 @@ pub fn run(plan: &Plan, options: &Options, mut observer: Observer) -> Result<(Tr
 fn start_gpu<'a>(
     plan: &'a Plan,
     options: &Options,
-    assumed: (&Program, &Profile),
+    assumed: (&PlannedProgram, &Profile),
     observer: &Observer,
 ) -> Result<Gpu<'a>, RunError> {
     cuda::find_driver()?;

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use crate::model::Call;
 use crate::scenario::{Action, Blas, Code, CopyForm, Op, Plan};
-use crate::trace::{Api, Direction, Kind, Label, LabelId, Labels, LaunchShape, Memory, Mode, Shape, Transfer};
+use crate::trace::{Api, Direction, Kind, LabelId, Labels, LaunchShape, Memory, Mode, Shape, Transfer};
 
 pub fn blas_name(routine: &Blas) -> &'static str {
     match routine {
@@ -20,8 +20,8 @@ pub fn host_label(plan: &Plan, action: &Action, labels: &mut Labels) -> LabelId 
         Op::HostWork { .. } => return labels.add("host work", Kind::HostWork, Shape::None),
         Op::HostRead { .. } => return labels.add("host read", Kind::HostWork, Shape::None),
         Op::HostWrite { .. } => return labels.add("host write", Kind::HostWork, Shape::None),
-        Op::Order(Call::Spawn { .. }) => return labels.add(Label::START_THREAD, Kind::HostWork, Shape::None),
-        Op::Order(Call::Join { .. }) => return labels.add(Label::JOIN_THREAD, Kind::Sync, Shape::None),
+        Op::Order(Call::Spawn { .. }) => return labels.add("start thread", Kind::HostWork, Shape::None),
+        Op::Order(Call::Join { .. }) => return labels.add("join thread", Kind::Sync, Shape::None),
         Op::Blas { ref routine, .. } => {
             return labels.add(blas_name(routine), Kind::Call, Shape::Call { api: Api::Runtime, driver_call: None });
         }

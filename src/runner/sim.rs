@@ -8,18 +8,18 @@ use foldhash::HashMap;
 use super::pass::Pass;
 use super::{Device, Machine, PassKind, RunError};
 use crate::collector::{Basis, WorkId, WorkSpan};
-use crate::model::{Call, CallIndex, Profile, Program, Role, Schedule, simulate};
+use crate::model::{Call, CallIndex, PlannedProgram, Profile, Role, Schedule, simulate};
 use crate::scenario::{Access, BufferIndex, Op, Plan, Region};
 use crate::trace::{Cancelled, DeviceInfo, Interval, Nanos, ReadResult, Source, Timing};
 
 pub struct Simulator<'a> {
     plan: &'a Plan,
-    program: Program,
+    program: PlannedProgram,
     profile: &'a Profile,
 }
 
 impl<'a> Simulator<'a> {
-    pub fn new(plan: &'a Plan, program: Program, profile: &'a Profile) -> Result<Self, RunError> {
+    pub fn new(plan: &'a Plan, program: PlannedProgram, profile: &'a Profile) -> Result<Self, RunError> {
         plan.check_fits(&vec![profile.memory; plan.devices.len()], None)?;
         Ok(Self { plan, program, profile })
     }
@@ -31,6 +31,8 @@ impl Device for Simulator<'_> {
             name: self.profile.name.clone(),
             multiprocessors: Some(self.profile.multiprocessors),
             threads_per_multiprocessor: Some(self.profile.threads_per_multiprocessor),
+            blocks_per_multiprocessor: Some(self.profile.blocks_per_multiprocessor),
+            shared_per_multiprocessor: self.profile.shared_per_multiprocessor,
             ..DeviceInfo::default()
         };
         Machine {
@@ -45,9 +47,9 @@ impl Device for Simulator<'_> {
     }
 
     fn run_pass(&mut self, _: PassKind, _: &mut dyn FnMut(&Pass) -> Result<(), Cancelled>) -> Result<Pass, RunError> {
-        let Schedule { graph, calls, operations, holds, .. } = simulate(&self.program, self.profile);
+        let Schedule { graph, calls, nodes, holds } = simulate(&self.program, self.profile);
         let mut pass = Pass::of_steps(calls);
-        for (operation, time) in graph.operations().iter().zip(operations) {
+        for (operation, time) in graph.nodes().iter().zip(nodes) {
             if let Role::Work(_) = operation.role {
                 let before = pass.work.last().map(|span| span.work).filter(|work| work.step == operation.call.0);
                 let work = WorkId { step: operation.call.0, node: before.map_or(0, |before| before.node + 1) };

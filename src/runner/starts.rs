@@ -9,7 +9,7 @@ use foldhash::HashSet;
 
 use super::pass::Pass;
 use crate::collector::{Basis, WorkId, WorkSpan};
-use crate::model::{Call, CallIndex, Graph, Latencies, Profile, Program, Resource, Role, Work};
+use crate::model::{Call, CallIndex, Graph, Latencies, PlannedProgram, Profile, Resource, Role, Work, Workload};
 use crate::scenario::{Claim, Op, Plan};
 use crate::trace::{Bytes, DeviceId, Interval, Nanos};
 
@@ -55,7 +55,7 @@ impl Delays {
 #[derive(Debug)]
 pub struct Premises {
     /// Only its order and its sizes count, never its times.
-    pub program: Program,
+    pub program: PlannedProgram,
     pub delays: Delays,
 }
 
@@ -132,12 +132,12 @@ fn follow_dependencies(Premises { program, delays }: &Premises, pass: &Pass, spa
     let (mut graph, mut transfers) = (Graph::new(program), Vec::new());
     let mut last_by_operation: Vec<Option<Ahead>> = Vec::new();
     for (step, _) in steps {
-        let (issued, mut node) = (graph.operations().len(), 0);
+        let (issued, mut node) = (graph.nodes().len(), 0);
         graph.issue(program, step);
         for operation in graph.since(issued) {
             let all_ahead = graph.edges(operation).iter().filter_map(|edge| last_by_operation[edge.from.index()]);
             let ahead = all_ahead.max_by_key(|ahead| ahead.end);
-            let Role::Work(work) = graph.operation(operation).role else {
+            let Role::Work(work) = graph.node(operation).role else {
                 last_by_operation.push(ahead);
                 continue;
             };
@@ -171,7 +171,7 @@ fn follow(ahead: Option<Ahead>, resource: Option<Resource>, time: &mut Interval,
 }
 
 impl Transfer {
-    fn new(program: &Program, call: Call, span: usize, ready: Option<Nanos>) -> Self {
+    fn new(program: &PlannedProgram, call: Call, span: usize, ready: Option<Nanos>) -> Self {
         let Call::Submit { stream, work, .. } = call else { unreachable!("{call:?} is no transfer") };
         let (bytes, may_interleave) = match *program.work(work) {
             Work::Copy(copy) => (copy.bytes, copy.is_staged() || copy.peer.is_some()),

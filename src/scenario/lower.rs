@@ -1,7 +1,7 @@
 //! A plan as the model sees it: calls that order, and work priced by a profile.
 
 use super::{Action, Argument, Blas, Kernel, KernelTime, Op, Plan, Region, ScenarioError};
-use crate::model::{self, Call, GraphNode, Profile, Program, Settings, TimedCall, Work};
+use crate::model::{self, Call, GraphNode, PlannedProgram, Profile, Settings, TimedCall, Work};
 use crate::trace::{Bytes, DeviceId, Memory, Mode, Nanos};
 
 /// Were everything to run in turn. It keeps sums of times far from overflow.
@@ -11,12 +11,12 @@ const LIBRARY_THREADS: u32 = 256;
 
 impl Plan {
     /// The n-th executed step is the program's n-th call.
-    pub fn lower(&self, profile: &Profile) -> Result<Program, ScenarioError> {
-        let mut program = Program {
+    pub fn lower(&self, profile: &Profile) -> Result<PlannedProgram, ScenarioError> {
+        let mut program = PlannedProgram {
             streams: self.streams.iter().map(|stream| stream.spec).collect(),
             threads: self.threads.iter().map(|thread| thread.steps.clone()).collect(),
             settings: self.model_settings(),
-            ..Program::default()
+            ..PlannedProgram::default()
         };
         let pageable = self.buffers.iter().filter(|buffer| buffer.memory == Memory::Pageable);
         let pageable = Bytes(pageable.map(|buffer| buffer.size.0).fold(0, u64::saturating_add));
@@ -24,7 +24,7 @@ impl Plan {
         let calls: Vec<TimedCall> = self.actions.iter().map(|action| prices.call(action, &mut program)).collect();
         for graph in &self.graphs {
             let nodes = graph.nodes.iter().map(|node| match calls[node.action.index()].call {
-                Call::Submit { work, .. } => GraphNode { work, after: node.after.clone() },
+                Call::Submit { work, .. } => GraphNode { work, after: node.after[..].into() },
                 other => unreachable!("{other:?} is not work, so it is no node"),
             });
             program.graphs.push(nodes.collect());
@@ -38,7 +38,7 @@ impl Plan {
         Settings::of(&self.settings)
     }
 
-    fn check_length(&self, program: &Program, profile: &Profile) -> Result<(), ScenarioError> {
+    fn check_length(&self, program: &PlannedProgram, profile: &Profile) -> Result<(), ScenarioError> {
         let lengths: Vec<f64> = (program.works.iter())
             .map(|work| match *work {
                 Work::Kernel(kernel) => {
@@ -81,7 +81,7 @@ struct Prices<'a> {
 }
 
 impl Prices<'_> {
-    fn call(&self, action: &Action, program: &mut Program) -> TimedCall {
+    fn call(&self, action: &Action, program: &mut PlannedProgram) -> TimedCall {
         let (costs, rates, device) = (&self.profile.host, &self.profile.rates, action.device);
         let mut submit = |stream, work, mode| Call::Submit { stream, work: program.add_work(work), mode };
         let per_mib = |cost: Nanos, buffer| cost * self.plan.buffer(buffer).size.0.div_ceil(1 << 20) as i64;
@@ -115,9 +115,10 @@ impl Prices<'_> {
             }
             Op::Allocate { stream: Some(stream), .. } => (Call::Mark { stream }, costs.malloc_async),
             Op::Allocate { buffer, .. } if is_pinned(buffer) => {
-                (Call::Host, per_mib(costs.malloc_host_per_mib, buffer))
+                (Call::Allocate { device }, per_mib(costs.malloc_host_per_mib, buffer))
             }
-            Op::Allocate { .. } | Op::EnablePeerAccess { .. } => (Call::Host, costs.malloc),
+            Op::Allocate { .. } => (Call::Allocate { device }, costs.malloc),
+            Op::EnablePeerAccess { .. } => (Call::Host, costs.malloc),
             Op::Free { stream: Some(stream), .. } => (Call::Mark { stream }, costs.event_record),
             Op::Free { buffer, .. } if is_pinned(buffer) => {
                 (Call::Free { device }, per_mib(costs.free_host_per_mib, buffer))
@@ -125,7 +126,7 @@ impl Prices<'_> {
             // From NVIDIA's documentation of `cudaFree`.
             Op::Free { buffer, .. } if self.plan.buffer(buffer).is_pooled => (Call::Host, costs.free),
             Op::Free { .. } => (Call::Free { device }, costs.free),
-            Op::Register { buffer } => (Call::Host, per_mib(costs.register_per_mib, buffer)),
+            Op::Register { buffer } => (Call::Allocate { device }, per_mib(costs.register_per_mib, buffer)),
             Op::Unregister { buffer } => (Call::Free { device }, per_mib(costs.register_per_mib, buffer) / 2),
             Op::SetDevice => (Call::Host, costs.light_call),
             Op::HostWork { time } => (Call::Host, time),

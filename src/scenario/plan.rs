@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use super::{Expectation, Op, Position, Region, ScenarioError, SourceFile};
-use crate::model::{self, CallIndex, Settings, StreamIndex, ThreadIndex, index_type};
-use crate::trace::{Bytes, DeviceId, Memory};
+use crate::model::{self, CallIndex, Settings, StreamIndex, ThreadIndex};
+use crate::trace::{Bytes, DeviceId, Memory, index_type};
 
 index_type!(ActionIndex, BufferIndex);
 

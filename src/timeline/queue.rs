@@ -1,11 +1,9 @@
 //! Work that is launched but still queued: from the end of its call to its start on the GPU.
 
-use rayon::prelude::*;
-
 use super::grid::per_lane;
 use super::sums::Sums;
 use super::{LaneRef, Viewport};
-use crate::trace::{Correlation, Lane, Nanos, ProcessId, Trace};
+use crate::trace::{Lane, Nanos, Trace};
 
 #[derive(Debug, Clone)]
 struct Queue {
@@ -20,19 +18,11 @@ fn launch(lane: &Lane, waits: &[f32], index: usize) -> Nanos {
 }
 
 impl Queue {
-    /// `calls` has each call's id and end, sorted.
-    fn new(lane: &Lane, calls: &[(Correlation, Nanos)]) -> Option<Self> {
-        let (mut waits, mut next_launch, mut near) = (vec![0.0; lane.len()], Nanos::MAX, calls.len());
+    fn new(trace: &Trace, at: LaneRef) -> Option<Self> {
+        let (lane, calls) = (at.get(trace), trace.calls_of_lane(at.track, at.lane));
+        let (mut waits, mut next_launch) = (vec![0.0; lane.len()], Nanos::MAX);
         for (index, span) in lane.iter().enumerate().rev() {
-            let call_end = span.correlation.and_then(|id| {
-                // The call is mostly a little before the last one found.
-                let nearby = near.saturating_sub(16);
-                let is_nearby = calls.get(nearby).is_some_and(|call| call.0 < id)
-                    && calls.get(near).is_none_or(|call| id <= call.0);
-                let (from, to) = if is_nearby { (nearby, near) } else { (0, calls.len()) };
-                near = from + calls[from..to].partition_point(|call| call.0 < id);
-                calls.get(near).filter(|call| call.0 == id).map(|call| call.1)
-            });
+            let call_end = calls[index].map(|call| trace.time_and_label(call).0.end);
             // A stream runs in order, so an operation was in the queue no later than the one after it.
             next_launch = next_launch.min(span.time.start).min(call_end.unwrap_or(Nanos::MAX));
             waits[index] = (span.time.start - next_launch).0 as f32;
@@ -73,19 +63,8 @@ pub struct Queues(Vec<Vec<Option<Queue>>>);
 
 impl Queues {
     pub fn new(trace: &Trace) -> Self {
-        let calls_of = |process: ProcessId| {
-            let tracks = trace.tracks_of(process).filter(|(_, track)| track.key.calls_of().is_some());
-            let spans = tracks.flat_map(|(_, track)| track.lanes()).flat_map(Lane::iter);
-            let mut calls: Vec<_> = spans.filter_map(|span| Some((span.correlation?, span.time.end))).collect();
-            calls.sort_by_key(|call| call.0);
-            calls
-        };
-        let calls: Vec<_> =
-            (0..trace.meta.processes.len() as u32).into_par_iter().map(ProcessId).map(calls_of).collect();
-        Self(per_lane(trace, |at| {
-            let key = trace.track(at.track).key;
-            key.operations_of().and_then(|_| Queue::new(at.get(trace), &calls[key.process.0 as usize]))
-        }))
+        trace.prepare_join();
+        Self(per_lane(trace, |at| trace.track(at.track).key.operations_of().and_then(|_| Queue::new(trace, at))))
     }
 
     fn queue(&self, at: LaneRef) -> Option<&Queue> {
@@ -128,6 +107,7 @@ mod tests {
     use super::*;
     use crate::timeline::rows;
     use crate::timeline::testing::{random_trace, random_viewport};
+    use crate::trace::ProcessId;
     use crate::trace::{CallId, Interval};
 
     #[test]

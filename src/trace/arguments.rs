@@ -88,9 +88,6 @@ impl Clone for Cache {
 }
 
 impl Arguments {
-    /// The key of a call's stack: an array of frames such as `"train.py(41): step"`, innermost first.
-    pub const STACK: &str = "stack";
-
     pub fn push(&mut self, json_object: impl AsRef<[u8]>) -> ArgumentsId {
         if self.open.text.len() >= BLOCK_BYTES {
             self.seal();

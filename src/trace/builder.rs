@@ -6,7 +6,8 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use rayon::prelude::*;
 
-use super::{Arguments, Dependency, Labels, Meta, Place, ProcessId, Span, Trace, Track, TrackKey};
+use super::numbering::Numbering;
+use super::{Arguments, Labels, Meta, Place, ProcessId, Span, Tables, Trace, Track, TrackKey};
 
 /// A builder's handle on a track, to save a look-up per span.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,7 +18,7 @@ pub struct TraceBuilder {
     pub meta: Meta,
     pub labels: Labels,
     pub arguments: Arguments,
-    pub dependencies: Vec<Dependency>,
+    pub tables: Tables,
     tracks: IndexMap<TrackKey, Vec<Span>, RandomState>,
 }
 
@@ -70,9 +71,10 @@ impl TraceBuilder {
         let packed = filled.into_par_iter().with_max_len(1).map(|(key, spans)| Track::pack(key, spans, may_add_lane));
         tracks.append(&mut packed.collect::<Option<_>>()?);
         tracks.sort_by_key(|track| track.key);
-        self.dependencies.sort_by_key(|dependency| dependency.call);
-        let Self { meta, labels, arguments, dependencies, .. } = self;
-        Some(Trace { meta, labels, arguments, dependencies, run: None, tracks })
+        self.tables.sort();
+        let Self { meta, labels, arguments, tables, .. } = self;
+        let numbering = Numbering::of(&tracks);
+        Some(Trace { meta, labels, arguments, tables, run: None, tracks, numbering, join: Default::default() })
     }
 }
 

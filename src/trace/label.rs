@@ -4,7 +4,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Bytes};
+use super::{Bytes, Effect, SiteId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NameId(pub u32);
@@ -146,6 +146,17 @@ pub struct LaunchShape {
     pub registers: Option<u16>,
     pub static_shared: Option<Bytes>,
     pub dynamic_shared: Option<Bytes>,
+    /// The sum of the two, where the source gives only that, as PyTorch does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub total_shared: Option<Bytes>,
+}
+
+impl LaunchShape {
+    /// The shared memory of one block.
+    pub fn shared(&self) -> Option<Bytes> {
+        let parts = [self.static_shared, self.dynamic_shared].into_iter().flatten();
+        self.total_shared.or(parts.reduce(|a, b| Bytes(a.0.saturating_add(b.0))))
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -164,6 +175,25 @@ pub enum Shape {
         bytes: Option<Bytes>,
         memory: Memory,
     },
+    Gap(Gap),
+}
+
+/// What an unrecorded span stands for, where that is known to be work.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Gap {
+    /// A CUDA graph whose start and end were measured, but not its nodes.
+    WholeGraph,
+    /// Work that a selection left out.
+    LeftOut,
+}
+
+impl Gap {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::WholeGraph => "CUDA graph, traced whole",
+            Self::LeftOut => "work launched outside the range",
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -172,17 +202,13 @@ pub struct Label {
     pub kind: Kind,
     pub shape: Shape,
     pub certainty: Certainty,
+    /// For a call, where it came from. Calls from different sites have different labels.
+    pub site: Option<SiteId>,
 }
 
 impl Label {
-    /// The name of an unrecorded span that is known to be a graph's work. Stored traces hold it.
-    pub const WHOLE_GRAPH: &str = "CUDA graph, traced whole";
-    /// A scenario's steps that start and join the thread named in their `thread` argument. Stored traces hold these.
-    pub const START_THREAD: &str = "start thread";
-    pub const JOIN_THREAD: &str = "join thread";
-
     pub fn new(name: NameId, kind: Kind, shape: Shape) -> Self {
-        Self { name, kind, shape, certainty: Certainty::Exact }
+        Self { name, kind, shape, certainty: Certainty::Exact, site: None }
     }
 }
 
@@ -211,6 +237,11 @@ impl Labels {
         self.intern(Label::new(name, kind, shape))
     }
 
+    /// The same call, made from a site.
+    pub fn at_site(&mut self, call: LabelId, site: SiteId) -> LabelId {
+        self.intern(Label { site: Some(site), ..*self.get(call) })
+    }
+
     pub fn get(&self, id: LabelId) -> &Label {
         &self.labels[id.index()]
     }
@@ -223,13 +254,13 @@ impl Labels {
         self.labels.iter().enumerate().map(|(index, label)| (LabelId(index as u32), label))
     }
 
-    /// What each label's call does, by `LabelId`. `Action::Other` for what is no call.
-    pub fn actions(&self) -> Vec<Action> {
-        let action = |label: &Label| match label.kind {
-            Kind::Call => Action::of(self.name(label.name)),
-            _ => Action::Other,
+    /// What each label's call does, by `LabelId`. `Effect::Other` for what is no call.
+    pub fn effects(&self) -> Vec<Effect> {
+        let effect = |label: &Label| match label.kind {
+            Kind::Call => Effect::of(self.name(label.name)),
+            _ => Effect::Other,
         };
-        self.labels.iter().map(action).collect()
+        self.labels.iter().map(effect).collect()
     }
 
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {

@@ -84,6 +84,12 @@ impl Lane {
         }
     }
 
+    pub(super) fn relabel(&mut self, mut label_of: impl FnMut(Span) -> LabelId) {
+        for index in 0..self.len() {
+            self.labels[index] = label_of(self.span(index));
+        }
+    }
+
     pub fn shrink_to_fit(&mut self) {
         self.starts.shrink_to_fit();
         self.totals.shrink_to_fit();
@@ -130,12 +136,21 @@ impl Lane {
         (0..self.len()).map(|index| self.span(index))
     }
 
+    /// The lane, with the range of all its spans.
+    pub fn whole(&self) -> (&Self, Range<usize>) {
+        (self, 0..self.len())
+    }
+
     pub fn starts(&self) -> &[Nanos] {
         &self.starts
     }
 
     pub fn labels(&self) -> &[LabelId] {
         &self.labels
+    }
+
+    pub fn correlations(&self) -> &[Option<Correlation>] {
+        &self.correlations
     }
 
     pub fn extent(&self) -> Option<Interval> {

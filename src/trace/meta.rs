@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DeviceId, GpuUuid, Interval, Nanos, ProcessId, StreamId, ThreadId};
+use super::{Bytes, DeviceId, GpuUuid, Interval, Nanos, ProcessId, StreamId, ThreadId};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -47,11 +47,11 @@ pub struct Meta {
     pub processes: Vec<Process>,
     /// What was skipped, cut off or lost. Empty for a whole trace.
     pub warnings: Vec<String>,
-    /// Present when a selection kept only part of the trace.
+    /// Present when a selection kept only part of the trace, or its files leave time between them.
     pub kept: Option<Kept>,
 }
 
-/// The stretches of time that a selection kept. Time between them was left out: it is neither idle nor wall time.
+/// The stretches of time that a selection kept, or that some file covers. Time between them was left out: it is neither idle nor wall time.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Kept {
@@ -60,6 +60,9 @@ pub struct Kept {
     /// Sorted and apart. Each runs from a range's start to its end or, if later, the end of the GPU work that it
     /// launched. Every span lies inside one of them.
     pub intervals: Vec<Interval>,
+    /// Nothing was selected: the stretches are whole files.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_files: bool,
 }
 
 impl Kept {
@@ -73,7 +76,7 @@ impl Kept {
             }
             touches
         });
-        Self { range, intervals }
+        Self { range, intervals, is_files: false }
     }
 
     pub fn wall(&self) -> Nanos {
@@ -155,6 +158,12 @@ pub struct DeviceInfo {
     pub name: String,
     pub multiprocessors: Option<u32>,
     pub threads_per_multiprocessor: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocks_per_multiprocessor: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub registers_per_multiprocessor: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_per_multiprocessor: Option<Bytes>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uuid: Option<GpuUuid>,
     /// The PCI address, such as "0000:3b:00.0".

@@ -3,48 +3,64 @@
 //! A trace is a list of tracks. A track holds one layer of one host thread or GPU stream, in as many lanes as its
 //! spans need not to overlap. Tracks are never empty, and are sorted by process, place and layer.
 
-mod action;
+mod access;
+mod api;
 mod arguments;
 mod builder;
+mod captures;
 mod dependency;
 mod gpu;
+mod index;
+mod join;
 mod label;
 mod lane;
 mod meta;
 mod name;
+mod numbering;
 mod observer;
 mod order;
 mod percent;
 mod run;
 mod search;
 mod selection;
+mod site;
 mod spreadsheet;
+pub mod tables;
 mod text;
 mod track;
 mod transfer;
 mod units;
 
-pub use action::{Action, Mode};
+use std::sync::OnceLock;
+
+pub use access::{Access, Buffer, BufferId, Use};
+pub use api::{Awaits, Behaviour, Effect, Lock, Mode};
 pub use arguments::{Arguments, ArgumentsId};
 pub use builder::{TraceBuilder, TrackSlot};
+pub use captures::Captures;
 pub use dependency::{CallId, Dependency, Relation};
 pub use gpu::{GpuId, GpuUuid, Gpus};
+pub(crate) use index::index_type;
 pub use label::{
-    Api, Certainty, Direction, Kind, Label, LabelId, Labels, LaunchShape, Memory, NameId, Shape, Transfer,
+    Api, Certainty, Direction, Gap, Kind, Label, LabelId, Labels, LaunchShape, Memory, NameId, Shape, Transfer,
 };
 pub use lane::{Coverage, Lane};
 pub use meta::{DeviceInfo, Kept, Meta, Process, Source, StreamInfo, StreamKind};
 pub use name::{caption, names_range, short_name, without_serial};
+pub use numbering::{SpanId, SpanSet};
 pub use observer::{Cancelled, Observer, Update};
 pub use order::in_start_order;
 pub use percent::percent;
 pub use run::{Check, ReadResult, Run, Timing, Verdict};
-pub use search::partition_points;
+pub use search::{gallop, partition_points};
 pub use selection::{Selection, SelectionError};
+pub use site::{Frame, FrameId, Position, Site, SiteId, SiteInterner, Stack, StackId};
 pub use spreadsheet::spreadsheet_text;
+pub use tables::Tables;
 pub use text::{PrintableJson, printable};
 pub use track::{
-    Correlation, DeviceId, Layer, Place, ProcessId, Span, SpanRef, StreamId, ThreadId, Track, TrackId, TrackKey,
+    Correlation, DeviceId, LanePacker, Layer, Place, ProcessId, Span, SpanRef, StreamId, ThreadId, Track, TrackId,
+    TrackKey,
 };
 pub use units::{Bytes, Interval, Nanos, UnitError};
 
@@ -53,16 +69,21 @@ pub struct Trace {
     pub meta: Meta,
     pub labels: Labels,
     pub arguments: Arguments,
-    /// What the source said about events and syncs, sorted by call.
-    pub dependencies: Vec<Dependency>,
+    pub tables: Tables,
     /// Present when the trace is a pass of a scenario.
     pub run: Option<Run>,
     tracks: Vec<Track>,
+    numbering: numbering::Numbering,
+    join: OnceLock<join::Join>,
 }
 
 impl Trace {
     pub fn tracks(&self) -> &[Track] {
         &self.tracks
+    }
+
+    pub fn into_tracks(self) -> Vec<Track> {
+        self.tracks
     }
 
     pub fn track(&self, id: TrackId) -> &Track {
@@ -77,6 +98,22 @@ impl Trace {
     pub fn tracks_of(&self, process: ProcessId) -> impl Iterator<Item = (TrackId, &Track)> + Clone {
         let first = self.tracks.partition_point(|track| track.key.process < process);
         (first as u32..).map(TrackId).zip(&self.tracks[first..]).take_while(move |(_, it)| it.key.process == process)
+    }
+
+    pub fn processes_with_spans(&self) -> Vec<ProcessId> {
+        let mut processes: Vec<ProcessId> = self.tracks.iter().map(|track| track.key.process).collect();
+        processes.dedup();
+        processes
+    }
+
+    /// Another layer of the same thread or stream.
+    #[inline]
+    pub fn layer_of(&self, track: TrackId, layer: Layer) -> Option<TrackId> {
+        // A place's tracks lie together, in the order of their layers.
+        let key = TrackKey { layer, ..self.track(track).key };
+        let near = track.0.saturating_sub(Layer::Notes as u32)
+            ..(track.0 + Layer::Notes as u32 + 1).min(self.tracks.len() as u32);
+        near.map(TrackId).find(|&id| self.track(id).key == key)
     }
 
     pub fn span(&self, at: SpanRef) -> Span {
@@ -96,7 +133,7 @@ impl Trace {
     }
 
     pub fn span_count(&self) -> usize {
-        self.tracks.iter().map(Track::span_count).sum()
+        self.numbering.span_count()
     }
 
     pub fn label(&self, span: &Span) -> &Label {
@@ -120,7 +157,7 @@ impl Trace {
         }
     }
 
-    /// The call with this id and everything that it caused. For joining a whole trace, build a map instead.
+    /// Every span with this id. `call_of` and `work_of` say which of them belong together.
     pub fn correlated(&self, call: CallId) -> impl Iterator<Item = SpanRef> {
         self.tracks_of(call.process).flat_map(move |(track, content)| {
             (0..).zip(content.lanes()).flat_map(move |(lane, spans)| {
@@ -130,7 +167,10 @@ impl Trace {
     }
 
     pub fn relation(&self, call: CallId) -> Option<&Relation> {
-        let found = self.dependencies.binary_search_by_key(&call, |dependency| dependency.call).ok()?;
-        Some(&self.dependencies[found].relation)
+        tables::about(&self.tables.dependencies, call).map(|dependency| &dependency.relation)
+    }
+
+    pub fn access(&self, call: CallId) -> Option<&Access> {
+        tables::about(&self.tables.accesses, call)
     }
 }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
+use std::ops::Range;
 
 use super::{Lane, Nanos, SpanRef, Trace, Track};
 
@@ -13,17 +14,24 @@ impl Trace {
         let (places, lanes): (Vec<_>, Vec<_>) = tracks
             .flat_map(|(id, track)| (0..).zip(track.lanes()).map(move |(number, lane)| ((id, number), lane)))
             .unzip();
-        in_start_order(lanes).map(move |(position, index)| {
+        in_start_order(lanes.into_iter().map(Lane::whole)).map(move |(position, index)| {
             let (track, lane) = places[position];
             SpanRef { track, lane, index: index as u32 }
         })
     }
 }
 
-/// Merges lanes: each span as its lane's position and its index there. Earlier lanes go first among equal starts.
-pub fn in_start_order<'a>(lanes: impl IntoIterator<Item = &'a Lane>) -> impl Iterator<Item = (usize, usize)> {
-    let starts: Vec<&[Nanos]> = lanes.into_iter().map(Lane::starts).collect();
-    let firsts = starts.iter().enumerate().filter_map(|(lane, starts)| Some(Reverse((*starts.first()?, lane, 0))));
+/// Merges stretches of lanes: each span as its lane's position and its index there. Earlier lanes go first among equal starts.
+pub fn in_start_order<'a>(
+    lanes: impl IntoIterator<Item = (&'a Lane, Range<usize>)>,
+) -> impl Iterator<Item = (usize, usize)> {
+    let (starts, firsts): (Vec<&[Nanos]>, Vec<usize>) =
+        lanes.into_iter().map(|(lane, spans)| (&lane.starts()[..spans.end], spans.start)).unzip();
+    let firsts = starts
+        .iter()
+        .zip(firsts)
+        .enumerate()
+        .filter_map(|(lane, (starts, first))| Some(Reverse((*starts.get(first)?, lane, first))));
     let mut heads: BinaryHeap<_> = firsts.collect();
     std::iter::from_fn(move || {
         let mut head = heads.peek_mut()?;

@@ -1,6 +1,6 @@
-//! Many binary searches at once, for drawing: a screen asks the same question at each of its columns.
+//! Searches that beat a plain binary search: many at once, and one that starts near its answer.
 //!
-//! One search in a large lane waits for memory at nearly every step. Taking all searches one step at a time lets the
+//! A screen asks the same question at each of its columns. One search in a large lane waits for memory at nearly every step. Taking all searches one step at a time lets the
 //! processor have many of those reads under way together.
 
 use std::hint::select_unpredictable;
@@ -28,7 +28,27 @@ pub fn partition_points(
     bases
 }
 
+/// `partition_point` for an answer that is likely near the front.
+#[inline]
+pub fn gallop<T>(items: &[T], is_before: impl Fn(&T) -> bool) -> usize {
+    let mut reach = 1;
+    while items.get(reach).is_some_and(&is_before) {
+        reach *= 2;
+    }
+    reach / 2 + items[reach / 2..items.len().min(reach)].partition_point(is_before)
+}
+
 impl Lane {
+    /// How many spans start no later than `instant`, searching outwards from an earlier answer.
+    #[inline]
+    pub fn started_by(&self, instant: Nanos, near: usize) -> usize {
+        let (starts, mut from, mut stride) = (self.starts(), near, 1);
+        while from > 0 && starts[from - 1] > instant {
+            (from, stride) = (from.saturating_sub(stride), stride * 2);
+        }
+        from + gallop(&starts[from..], |&start| start <= instant)
+    }
+
     /// How many spans start before each of these instants, which must be sorted.
     pub fn started_before(&self, instants: &[Nanos]) -> Vec<usize> {
         let (Some(first), Some(last)) = (instants.first(), instants.last()) else { return Vec::new() };

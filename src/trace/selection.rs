@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 
 use super::{
-    Arguments, ArgumentsId, CallId, Interval, Kept, Kind, Label, Labels, Layer, Nanos, Place, ProcessId, Shape, Span,
-    Trace, TraceBuilder, TrackKey, Transfer, names_range, printable,
+    Arguments, ArgumentsId, CallId, Gap, Interval, Kept, Kind, Label, Labels, Layer, Nanos, Place, ProcessId, Shape,
+    Span, Trace, TraceBuilder, TrackKey, Transfer, names_range, printable,
 };
 
 const MOST_NAMES_SUGGESTED: usize = 8;
@@ -120,19 +120,13 @@ fn keep_ranges(trace: &Trace, name: &str) -> Result<Trace, SelectionError> {
         let tracks = trace.tracks_with_ids().filter(move |(_, it)| matches!(it.key.place, Place::Thread(_)) == on_host);
         tracks.flat_map(|(id, track)| {
             let times = ranges.of(track.key);
-            trace.spans_of(id).map(move |(_, span)| (track.key, times, span, trace.label(&span).kind))
+            trace.spans_of(id).map(move |(at, span)| (at, track.key, times, span, trace.label(&span).kind))
         })
     };
-    let call_of = |key: TrackKey, span: &Span| Some(CallId { process: key.process, correlation: span.correlation? });
 
     let mut kept = Vec::new();
-    // For each call, the range that it was made in, if any.
-    let mut calls = foldhash::HashMap::default();
-    for (key, times, span, kind) in spans_on(true) {
+    for (_, key, times, span, kind) in spans_on(true) {
         let range = holding(times, span.time.start);
-        if kind == Kind::Call {
-            calls.extend(call_of(key, &span).map(|call| (call, range)));
-        }
         match (range, kind) {
             // What encloses a range, and merely starts with it, isn't in it.
             (Some(range), Kind::Range | Kind::Operator)
@@ -150,9 +144,10 @@ fn keep_ranges(trace: &Trace, name: &str) -> Result<Trace, SelectionError> {
 
     let mut intervals: Vec<_> = ranges.of_process.values().flatten().copied().collect();
     let mut others = Vec::new();
-    for (key, times, span, kind) in spans_on(false) {
+    for (at, key, times, span, kind) in spans_on(false) {
         // Work whose call the source doesn't have goes by its own time.
-        let launched_in = call_of(key, &span).and_then(|call| calls.get(&call).copied());
+        let launched_in =
+            trace.call_of(at).map(|call| holding(ranges.of(trace.track(call.track).key), trace.span(call).time.start));
         match launched_in.unwrap_or_else(|| holding(times, span.time.start)).filter(|_| kind != Kind::Range) {
             Some(range) => {
                 intervals.push(range.hull(span.time));
@@ -171,9 +166,9 @@ fn keep_ranges(trace: &Trace, name: &str) -> Result<Trace, SelectionError> {
             left_out.entry((key.process, key.place)).or_default().extend(span.time.clipped(&intervals));
         }
     }
-    let mut builder = rebuilt(trace, trace.labels.clone(), kept, Kept { range: Some(name.to_owned()), intervals });
+    let mut builder = rebuilt(trace, trace.labels.clone(), kept, Kept::new(Some(name.to_owned()), intervals));
     // The GPU wasn't idle while it ran work that was launched elsewhere.
-    let label = builder.labels.add("work launched outside the range", Kind::Unrecorded, Shape::None);
+    let label = builder.labels.add(Gap::LeftOut.name(), Kind::Unrecorded, Shape::Gap(Gap::LeftOut));
     for ((process, place), times) in left_out {
         joined(times).into_iter().for_each(|time| builder.add(process, place, Span::new(time, label)));
     }
@@ -202,7 +197,7 @@ fn keep_window(trace: &Trace, window: Interval) -> Option<Trace> {
             }
         }
     }
-    Some(rebuilt(trace, labels, kept, Kept { intervals, ..earlier }).finish())
+    Some(rebuilt(trace, labels, kept, Kept::new(earlier.range, intervals)).finish())
 }
 
 /// With all its bytes, a copy or memset that is cut short would seem faster than it was.
@@ -215,7 +210,7 @@ fn part_of(mut label: Label, share: f64) -> Label {
     label
 }
 
-/// A builder with these spans, and only the arguments and dependencies that belong to them.
+/// A builder with these spans, and only the arguments and rows that belong to them.
 fn rebuilt(trace: &Trace, labels: Labels, spans: Vec<(TrackKey, Span)>, kept: Kept) -> TraceBuilder {
     let mut builder = TraceBuilder::new(trace.meta.clone());
     builder.meta.kept = Some(kept);
@@ -234,6 +229,6 @@ fn rebuilt(trace: &Trace, labels: Labels, spans: Vec<(TrackKey, Span)>, kept: Ke
         let slot = builder.slot(key);
         builder.push(slot, span);
     }
-    builder.dependencies = trace.dependencies.iter().filter(|it| calls.contains(&it.call)).copied().collect();
+    builder.tables.append(&trace.tables, |call| calls.contains(&call).then_some(call)).expect("a trace's tables agree");
     builder
 }

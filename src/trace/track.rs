@@ -146,7 +146,6 @@ impl Track {
         Self { key, lanes }
     }
 
-    /// Puts each span in the first lane that is free at its start, so a nested span's lane is its depth.
     pub(super) fn pack(key: TrackKey, mut spans: Vec<Span>, may_add_lane: impl Fn() -> bool) -> Option<Self> {
         let outer_first = |span: &Span| (span.time.start, Reverse(span.time.end));
         if !spans.is_sorted_by_key(outer_first) {
@@ -155,25 +154,22 @@ impl Track {
         if spans.windows(2).all(|pair| pair[0].time.end <= pair[1].time.start) {
             return may_add_lane().then(|| Self { key, lanes: vec![spans.into_iter().collect()] });
         }
-        let mut lanes: Vec<Lane> = Vec::new();
-        // Heaps rather than a scan of the lanes, which would be quadratic in the depth of nesting.
-        let (mut busy, mut free) = (BinaryHeap::new(), BinaryHeap::new());
+        let (mut lanes, mut packer) = (Vec::<Lane>::new(), LanePacker::default());
         for span in spans {
-            while let Some(&Reverse((end, lane))) = busy.peek()
-                && end <= span.time.start
-            {
-                busy.pop();
-                free.push(Reverse(lane));
-            }
-            let lane = free.pop().map_or(lanes.len(), |Reverse(lane)| lane);
+            let lane = packer.lane_for(span.time);
             if lane == lanes.len() {
                 lanes.push(may_add_lane().then(Lane::default)?);
             }
             lanes[lane].push(span);
-            busy.push(Reverse((span.time.end, lane)));
         }
         lanes.iter_mut().for_each(Lane::shrink_to_fit);
         Some(Self { key, lanes })
+    }
+
+    /// The same spans, each with the label that `label_of` gives it, which must belong in this layer.
+    pub fn relabelled(mut self, mut label_of: impl FnMut(Span) -> LabelId) -> Self {
+        self.lanes.iter_mut().for_each(|lane| lane.relabel(&mut label_of));
+        self
     }
 
     pub fn lanes(&self) -> &[Lane] {
@@ -182,5 +178,29 @@ impl Track {
 
     pub fn span_count(&self) -> usize {
         self.lanes.iter().map(Lane::len).sum()
+    }
+}
+
+/// Gives each span the first lane that is free at its start, so a nested span's lane is its depth.
+///
+/// It keeps heaps, since a scan of the lanes would be quadratic in the depth of nesting.
+#[derive(Debug, Default)]
+pub struct LanePacker {
+    busy: BinaryHeap<Reverse<(Nanos, usize)>>,
+    free: BinaryHeap<Reverse<usize>>,
+}
+
+impl LanePacker {
+    /// Spans must come in order of their start, and the outer of two that start together first.
+    pub fn lane_for(&mut self, time: Interval) -> usize {
+        while let Some(&Reverse((end, lane))) = self.busy.peek()
+            && end <= time.start
+        {
+            self.busy.pop();
+            self.free.push(Reverse(lane));
+        }
+        let lane = self.free.pop().map_or(self.busy.len(), |Reverse(lane)| lane);
+        self.busy.push(Reverse((time.end, lane)));
+        lane
     }
 }

@@ -5,12 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::counter::{CoarseCounters, coarse_counters};
 use super::longest_blocked::LongestBlocked;
-use crate::analysis::blocking::{Blocking, Waits};
 use crate::analysis::overlap::{self, Split};
+use crate::execution::{Blocking, ThreadWaits};
 use crate::timeline::{self, Cell, Class, Group, LaneRef, Queues, Throughput, Viewport};
 use crate::trace::{
-    CallId, Certainty, Gpus, Interval, Kind, LabelId, Layer, Nanos, Place, ProcessId, SpanRef, Trace, TrackKey,
-    caption, printable,
+    Certainty, Gpus, Interval, LabelId, Layer, Nanos, Place, ProcessId, SpanRef, Trace, TrackKey, caption, printable,
 };
 
 #[derive(Debug)]
@@ -63,7 +62,7 @@ impl Document {
             throughput: Throughput::new(&trace),
             overlaps,
             captions: trace.labels.iter().map(|_| OnceLock::new()).collect(),
-            longest_blocked: LongestBlocked::of(&blocking),
+            longest_blocked: LongestBlocked::of(&trace, &blocking),
             blocking,
             trace,
         };
@@ -100,7 +99,7 @@ impl Document {
     }
 
     pub(super) fn cells(&self, lane: LaneRef, viewport: &Viewport) -> Vec<Cell> {
-        timeline::cells(&self.trace, lane, self.blocking.waits(lane.track).map(Waits::lane), viewport)
+        timeline::cells(&self.trace, lane, self.blocking.waits(lane.track).map(ThreadWaits::lane), viewport)
     }
 
     pub(super) fn splits(&self, process: ProcessId, edges: &[Nanos]) -> Vec<Split> {
@@ -152,18 +151,10 @@ impl Document {
     pub(super) fn linked(&self, at: SpanRef) -> Vec<SpanRef> {
         let (span, key) = (self.trace.span(at), self.key(at));
         let is_host = |key: TrackKey| matches!(key.place, Place::Thread(_));
-        let mut linked: Vec<SpanRef> = match span.correlation {
-            _ if is_host(key) && key.layer < Layer::Work => self.launched_within(key, span.time),
-            Some(correlation) => {
-                let related = self.trace.correlated(CallId { process: key.process, correlation });
-                let is_other_side = |other: &SpanRef| match self.trace.label(&self.trace.span(*other)).kind {
-                    Kind::Call => !is_host(key),
-                    Kind::Sync | Kind::Range => false,
-                    _ => is_host(key) && !is_host(self.key(*other)),
-                };
-                related.filter(is_other_side).collect()
-            }
-            None => Vec::new(),
+        let mut linked: Vec<SpanRef> = match is_host(key) {
+            true if key.layer < Layer::Work => self.launched_within(key, span.time),
+            true => self.trace.work_of(at).collect(),
+            false => self.trace.call_of(at).into_iter().collect(),
         };
         linked.sort_by_key(|&other| self.time(other).start);
         linked

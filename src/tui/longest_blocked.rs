@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::analysis::blocking::Blocking;
-use crate::trace::SpanRef;
+use crate::execution::Blocking;
+use crate::trace::{SpanRef, Trace};
 
 /// More than anyone steps through. Ranking all would take as much memory again as their spans.
 const RANKED: usize = 10_000;
@@ -18,7 +18,7 @@ pub struct LongestBlocked {
 }
 
 impl LongestBlocked {
-    pub fn of(blocking: &Blocking) -> Self {
+    pub fn of(trace: &Trace, blocking: &Blocking) -> Self {
         let (mut longest, mut count) = (BinaryHeap::new(), 0);
         for blocked in blocking.iter() {
             count += 1;
@@ -29,6 +29,6 @@ impl LongestBlocked {
                 *shortest = entry;
             }
         }
-        Self { calls: longest.into_sorted_vec().into_iter().map(|(_, call)| call).collect(), count }
+        Self { calls: longest.into_sorted_vec().into_iter().map(|(_, call)| trace.locate(call)).collect(), count }
     }
 }

@@ -1,6 +1,7 @@
 //! Which calls blocked.
 
-use cuwhy::analysis::blocking::{Blocking, CLOCK_SLACK, Evidence, Why};
+use cuwhy::execution::tolerances::CLOCK_SLACK;
+use cuwhy::execution::{Blocking, Evidence, Why};
 use cuwhy::model::Reason;
 use cuwhy::trace::{Bytes, Interval, Kind, Memory, Nanos, Trace};
 
@@ -41,7 +42,7 @@ fn a_slow_launch_is_held_by_a_full_queue_only_behind_a_deep_one() {
         sketch.call("cudaLaunchKernel", [6000, 10_007]).kernel("k", 7, [10_000 * queued + 6, 10_000 * queued + 7]);
         let blocking = Blocking::of(&sketch.finish());
         assert_eq!(blocking.iter().count(), held);
-        assert!(blocking.iter().all(|it| (it.why, it.evidence) == (Why::QueueFull, Evidence::Likely)));
+        assert!(blocking.iter().all(|it| (it.why, it.evidence) == (Why::QueueFull, Evidence::Inferred)));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use cuwhy::analysis::explain::{Bound, Cause, Explanation};
 use cuwhy::report::Page;
-use cuwhy::report::explain::{Extras, write_json, write_text};
+use cuwhy::report::explain::{Extras, why, write_json, write_text};
 use cuwhy::trace::{Bytes, Kind, Memory, Nanos, Trace};
 
 use crate::sketch::{Sketch, assert_adds_up, assert_near, finding};
@@ -19,7 +19,7 @@ fn a_skewed_clock_is_noticed_and_changes_no_saving() {
         Explanation::of(&sketch.finish())
     };
     let (right, skewed) = (explain(0), explain(400));
-    assert!(right.caveats.is_empty() && skewed.caveats[0].contains("clock"), "{:?}", skewed.caveats);
+    assert!(right.caveats.is_empty() && skewed.caveats[0].to_string().contains("clock"), "{:?}", skewed.caveats);
     let saving = |explanation| finding(explanation, Cause::ExplicitSync).unwrap().saving.unwrap();
     assert_near(saving(&skewed), saving(&right), 0.02);
 }
@@ -42,7 +42,7 @@ fn a_recording_that_was_cut_off_is_judged_by_the_work_that_it_has() {
     let mut sketch = Sketch::new();
     sketch.launch(0, "k", 7, [6, 4000]).launch(10, "k", 7, [4001, 9000]).lost(7, [100, 10_000]);
     let explanation = Explanation::of(&sketch.finish());
-    assert_eq!((explanation.bound, explanation.replayed), (Bound::Gpu, explanation.wall));
+    assert_eq!((explanation.bound(), explanation.replayed), (Bound::Gpu, explanation.wall));
     assert_eq!(explanation.critical_path.time_of(Cause::Unknown), Nanos::micros(1000));
     assert_eq!(explanation.breakdown.ranks[0].whole.unrecorded, Nanos::micros(1000));
 }
@@ -90,8 +90,8 @@ fn nonsense_still_adds_up() {
         assert_adds_up(&explanation);
         with_caveats += usize::from(!explanation.caveats.is_empty());
         for (span, _) in trace.spans() {
-            explanation.why(&trace, span);
-            explanation.effect_of(span);
+            why(&trace, &explanation, span);
+            explanation.effect_of(&trace, span);
         }
         explanation.predict(&trace, None);
         let extras = Extras { details: true, ..Extras::default() };

@@ -1,7 +1,8 @@
 //! One behaviour each, on a trace whose right answer can be worked out by eye.
 
-use cuwhy::analysis::blocking::Evidence;
 use cuwhy::analysis::explain::{Bound, Cause, Explanation};
+use cuwhy::execution::Evidence;
+use cuwhy::report::explain::why;
 use cuwhy::trace::{Bytes, Kind, Memory, Nanos, Selection, Source, Trace};
 
 use crate::sketch::{Sketch, assert_adds_up, assert_near, finding, first_named, text_of};
@@ -36,9 +37,9 @@ fn a_sync_saves_the_host_time_that_it_exposes_and_not_its_blocked_time() {
         let sync = finding(&explanation, Cause::ExplicitSync).unwrap();
         assert_eq!((sync.count, sync.blocked), (9, Nanos::micros(9009)), "the last sync is needed");
         assert_near(sync.saving.unwrap(), Nanos::micros(saved), 0.1);
-        assert_eq!(sync.origins[0].place, "aten::item in train.py:41");
-        assert_eq!(explanation.bound, bound);
-        assert_eq!(explanation.lifted.steps().len(), 10);
+        assert_eq!(sync.origins[0].location.to_string(), "aten::item in train.py:41");
+        assert_eq!(explanation.bound(), bound);
+        assert_eq!(explanation.steps().len(), 10);
         assert_adds_up(&explanation);
     }
 }
@@ -56,7 +57,7 @@ fn a_read_that_found_the_gpu_idle_is_named_and_held_nothing() {
     let trace = sketch.finish();
     let explanation = Explanation::of(&trace);
     let sync = finding(&explanation, Cause::ExplicitSync).unwrap();
-    assert_eq!((sync.count, sync.blocked, &*sync.origins[0].place), (9, Nanos::ZERO, "aten::item"));
+    assert_eq!((sync.count, sync.blocked, &*sync.origins[0].location.to_string()), (9, Nanos::ZERO, "aten::item"));
     assert!(text_of(&trace).contains("9 reads found nothing to wait for"));
 }
 
@@ -64,7 +65,7 @@ fn a_read_that_found_the_gpu_idle_is_named_and_held_nothing() {
 fn a_read_at_the_end_of_each_range_has_the_next_range_after_it() {
     let selection = Selection { range: Some("iteration".into()), ..Selection::default() };
     let explanation = Explanation::of(&selection.apply(item_loop(800)).unwrap());
-    assert_eq!((explanation.wall, explanation.lifted.steps().len()), (Nanos::micros(18_190), 10));
+    assert_eq!((explanation.wall, explanation.steps().len()), (Nanos::micros(18_190), 10));
     assert_near(finding(&explanation, Cause::ExplicitSync).unwrap().saving.unwrap(), Nanos::micros(7300), 0.1);
     assert_adds_up(&explanation);
 }
@@ -86,11 +87,11 @@ fn cause_and_effect_lead_from_a_wait_to_the_launch_behind_it_and_back() {
     let explanation = Explanation::of(&trace);
     let chain = ["cudaStreamSynchronize", "copy", "gemm", "cudaLaunchKernel"].map(|name| first_named(&trace, name));
     for pair in chain.windows(2) {
-        assert_eq!(explanation.cause_of(pair[0]), Some(pair[1]));
-        assert_eq!(explanation.effect_of(pair[1]), Some(pair[0]));
+        assert_eq!(explanation.cause_of(&trace, pair[0]), Some(pair[1]));
+        assert_eq!(explanation.effect_of(&trace, pair[1]), Some(pair[0]));
     }
     assert!(chain.iter().all(|&span| explanation.is_critical(&trace, span)));
-    let lines = explanation.why(&trace, chain[0]);
+    let lines = why(&trace, &explanation, chain[0]);
     assert!(lines[0].starts_with("cudaStreamSynchronize held the host for 1.00 ms, because"), "{lines:?}");
     assert!(lines[1].starts_with("995 µs behind gemm on stream 7"), "{lines:?}");
 }
@@ -118,7 +119,7 @@ fn polling_until_the_work_ends_is_a_sync() {
         }
     }
     let top = &Explanation::of(&sketch.finish()).findings[0];
-    assert_eq!((top.cause, top.count, top.evidence), (Cause::ExplicitSync, 4, Evidence::Likely));
+    assert_eq!((top.cause, top.count, top.evidence), (Cause::ExplicitSync, 4, Evidence::Inferred));
     assert_near(top.saving.unwrap(), Nanos::micros(3968), 0.01);
 }
 
@@ -153,8 +154,8 @@ fn a_launch_locked_out_by_another_threads_free_is_that_frees_doing() {
     let top = &explanation.findings[0];
     assert_eq!((top.cause, top.count), (Cause::ImplicitSync, 2));
     assert_near(top.saving.unwrap(), Nanos::micros(1900), 0.01);
-    let launch = explanation.cause_of(first_named(&trace, "late")).unwrap();
-    assert_eq!(explanation.cause_of(launch), Some(first_named(&trace, "long")));
+    let launch = explanation.cause_of(&trace, first_named(&trace, "late")).unwrap();
+    assert_eq!(explanation.cause_of(&trace, launch), Some(first_named(&trace, "long")));
     assert!(explanation.is_critical(&trace, first_named(&trace, "long")));
 }
 
@@ -166,7 +167,7 @@ fn a_wait_for_an_untraced_graph_is_unknown_and_promises_nothing() {
         sketch.call("cudaStreamSynchronize", [at + 40, at + 4990]);
     }
     let explanation = Explanation::of(&sketch.finish());
-    assert_eq!(explanation.bound, Bound::Unknown);
+    assert_eq!(explanation.bound(), Bound::Unknown);
     assert!(explanation.saving_of_all.is_none_or(|saving| saving < Nanos::micros(250)));
     assert!(explanation.breakdown.ranks[0].whole.idle.total() < Nanos::micros(250), "not recorded is not idle");
 }
@@ -221,7 +222,7 @@ fn a_launch_on_several_streams_is_not_called_a_graph() {
     let mut sketch = Sketch::new();
     sketch.call("cudaLaunchCooperativeKernelMultiDevice", [0, 4]).kernel("a", 20, [6, 100]).kernel("b", 21, [102, 200]);
     let trace = sketch.finish();
-    let story = &Explanation::of(&trace).why(&trace, first_named(&trace, "b"))[0];
+    let story = &why(&trace, &Explanation::of(&trace), first_named(&trace, "b"))[0];
     assert!(story.ends_with("likely because a launch on several streams at once ties them together."), "{story}");
 }
 
@@ -244,14 +245,18 @@ fn an_unidentified_event_is_inferred_and_called_likely() {
     sketch.launch(10, "consumer", 21, [1003, 2000]).call("cudaStreamSynchronize", [20, 2003]);
     let trace = sketch.finish();
     let explanation = Explanation::of(&trace);
-    let story = &explanation.why(&trace, first_named(&trace, "consumer"))[0];
+    let story = &why(&trace, &explanation, first_named(&trace, "consumer"))[0];
     assert!(
         story.ends_with("waited for producer on stream 20, likely because its stream waits for an event."),
         "{story}"
     );
     let sync = explanation.blocked_call(&trace, first_named(&trace, "cudaStreamSynchronize")).unwrap();
-    assert_eq!(sync.evidence, Evidence::Likely);
-    assert_near(explanation.wall_with_scaled(&trace, &[("producer".into(), 0.5)]).unwrap(), Nanos::micros(1506), 0.01);
+    assert_eq!(sync.evidence, Evidence::Inferred);
+    assert_near(
+        explanation.wall_with_scaled(&trace, &[("producer".into(), 0.5)]).unwrap().unwrap(),
+        Nanos::micros(1506),
+        0.01,
+    );
 }
 
 #[test]
@@ -262,7 +267,7 @@ fn the_slowest_rank_is_the_one_that_the_others_wait_for() {
         sketch.launch(0, "gemm", 7, [10, compute]).launch(5, "ncclDevKernel_AllReduce", 20, [compute - 100, 1000]);
     }
     let breakdown = Explanation::of(&sketch.finish()).breakdown;
-    assert_eq!(breakdown.slowest().unwrap().name, "rank 1");
+    assert_eq!(breakdown.slowest().unwrap().name.to_string(), "rank 1");
     let first = breakdown.ranks[0].whole;
     let parts = [first.compute, first.overlapped_communication, first.exposed_communication];
     assert_eq!(parts, [290, 100, 700].map(Nanos::micros));
@@ -309,7 +314,7 @@ fn a_long_delay_that_nothing_accounts_for_is_not_called_latency() {
     let mut sketch = Sketch::new();
     sketch.launch(0, "late", 7, [30_000, 31_000]).call("cudaDeviceSynchronize", [10, 31_002]);
     let trace = sketch.finish();
-    let shares = &Explanation::of(&trace).why(&trace, first_named(&trace, "cudaDeviceSynchronize"))[1];
+    let shares = &why(&trace, &Explanation::of(&trace), first_named(&trace, "cudaDeviceSynchronize"))[1];
     assert!(shares.contains("30.0 ms unknown"), "{shares}");
 }
 
@@ -323,8 +328,8 @@ fn a_hole_in_a_graph_is_unknown_and_a_graph_traced_whole_is_gpu_work() {
         sketch.call("cudaGraphLaunch", [0, 10]).unrecorded(name, 7, [12, 5000]).kernel("k", 7, [5000, 5100]);
         sketch.call("cudaDeviceSynchronize", [20, 5102]);
         let explanation = Explanation::of(&sketch.finish());
-        assert_eq!(explanation.bound, bound);
-        assert!(explanation.caveats.iter().any(|said| said.contains(caveat)), "{:?}", explanation.caveats);
+        assert_eq!(explanation.bound(), bound);
+        assert!(explanation.caveats.iter().any(|said| said.to_string().contains(caveat)), "{:?}", explanation.caveats);
         assert_adds_up(&explanation);
     }
 }

@@ -34,7 +34,7 @@ fn each_gets_the_verdict_and_the_first_fix_that_its_answer_gives() {
     ] {
         let explanation = Explanation::of(&simulated(name));
         let first = explanation.findings.iter().find(|finding| explanation.is_worthwhile(finding));
-        assert_eq!((explanation.bound, first.map(|finding| finding.cause)), (bound, fix), "{name}");
+        assert_eq!((explanation.bound(), first.map(|finding| finding.cause)), (bound, fix), "{name}");
         assert_adds_up(&explanation);
     }
 }

@@ -4,7 +4,8 @@ use std::fmt::Write;
 
 use cuwhy::analysis::explain::{Cause, Explanation};
 use cuwhy::format::{self, ReadOptions};
-use cuwhy::model::{Profile, Release, simulate};
+use cuwhy::model::{NodeIndex, Profile, Release, Role, Schedule, simulate};
+use cuwhy::report::explain::remedy;
 use cuwhy::runner::{self, Backend};
 use cuwhy::scenario::{Plan, SourceFile};
 use cuwhy::trace::{CallId, Correlation, Kind, Nanos, Observer, ProcessId, Trace};
@@ -70,6 +71,15 @@ fn through_chrome_json(trace: &Trace) -> Trace {
     format::read_bytes(json, ReadOptions::default()).unwrap()
 }
 
+/// The work whose end let this node end: itself, or what a marker or join last waited for.
+fn last_work(schedule: &Schedule, mut node: NodeIndex) -> Option<NodeIndex> {
+    while !matches!(schedule.graph.node(node).role, Role::Work(_)) {
+        let earlier = schedule.graph.edges(node).iter().map(|edge| edge.from);
+        node = earlier.max_by_key(|earlier| schedule.nodes[earlier.index()].end)?;
+    }
+    Some(node)
+}
+
 #[test]
 fn each_wait_is_ended_by_the_operation_that_the_simulator_names() {
     let (mut waits, mut right) = (0, 0);
@@ -81,8 +91,8 @@ fn each_wait_is_ended_by_the_operation_that_the_simulator_names() {
         assert_adds_up(&explanation);
         assert_near(explanation.replayed, explanation.wall, 0.02);
         for (call, hold) in &schedule.holds {
-            let Some(last) = schedule.last_work(hold.operation) else { continue };
-            let (time, work) = (schedule.calls[call.index()], schedule.operations[last.index()]);
+            let Some(last) = last_work(&schedule, hold.node) else { continue };
+            let (time, work) = (schedule.calls[call.index()], schedule.nodes[last.index()]);
             // A hold on a marker behind finished work, or an upload that is only staged, waited for nothing.
             let is_staged_only =
                 hold.release != Release::Ended && (work.start >= time.end || time.duration() < Nanos::micros(50));
@@ -93,7 +103,7 @@ fn each_wait_is_ended_by_the_operation_that_the_simulator_names() {
             let span = trace.correlated(id).find(|&at| trace.label(&trace.span(at)).kind == Kind::Call).unwrap();
             let named = explanation.blocked_call(&trace, span).and_then(|call| trace.span(call.ended_by?).correlation);
             waits += 1;
-            right += usize::from(named == Correlation::new(schedule.graph.operation(last).call.0 + 1));
+            right += usize::from(named == Correlation::new(schedule.graph.node(last).call.0 + 1));
         }
     }
     println!("{right} of {waits} waits");
@@ -134,8 +144,8 @@ fn a_scenarios_fix_predicts_the_scenario_that_is_written_well() {
         assert_eq!(top.cause, cause);
         assert_near(explanation.wall - top.saving.unwrap(), good, 0.03);
         match line {
-            Some(line) => assert!(top.origins.iter().all(|origin| origin.line.unwrap() % 4 == line % 4)),
-            None => assert!(top.remedy.starts_with(r#"Declare "input" and "output" as Pinned. Then sync"#)),
+            Some(line) => assert!(top.origins.iter().all(|origin| origin.location.line().unwrap() % 4 == line % 4)),
+            None => assert!(remedy(top).starts_with(r#"Declare "input" and "output" as Pinned. Then sync"#)),
         }
     }
 }

@@ -4,8 +4,8 @@ use cuwhy::analysis::explain::{Cause, Explanation, Finding};
 use cuwhy::report::Page;
 use cuwhy::report::explain::{Extras, write_text};
 use cuwhy::trace::{
-    Bytes, Correlation, DeviceId, Direction, Interval, Kind, Memory, Nanos, Place, Process, ProcessId, Shape, Span,
-    SpanRef, StreamId, ThreadId, Trace, TraceBuilder, Transfer,
+    Bytes, Correlation, DeviceId, Direction, Gap, Interval, Kind, Memory, Nanos, Place, Process, ProcessId, Shape,
+    Span, SpanRef, StreamId, ThreadId, Trace, TraceBuilder, Transfer,
 };
 
 #[derive(Default)]
@@ -54,7 +54,8 @@ impl Sketch {
     }
 
     pub fn unrecorded(&mut self, name: &str, stream: u64, time: [i64; 2]) -> &mut Self {
-        self.add(on(stream), name, Kind::Unrecorded, Shape::None, time);
+        let shape = if name == Gap::WholeGraph.name() { Shape::Gap(Gap::WholeGraph) } else { Shape::None };
+        self.add(on(stream), name, Kind::Unrecorded, shape, time);
         self
     }
 
@@ -112,11 +113,11 @@ pub fn assert_near(got: Nanos, wanted: Nanos, share: f64) {
 #[track_caller]
 pub fn assert_adds_up(explanation: &Explanation) {
     let path = &explanation.critical_path;
-    assert_eq!(path.segments.iter().map(|segment| segment.time.duration()).sum::<Nanos>(), explanation.wall);
-    assert!(path.segments.windows(2).all(|pair| pair[0].time.end <= pair[1].time.start));
-    assert_eq!(path.by_cause.iter().map(|&(_, time)| time).sum::<Nanos>(), explanation.wall);
+    assert_eq!(path.stretches.iter().map(|stretch| stretch.time.duration()).sum::<Nanos>(), explanation.wall);
+    assert!(path.stretches.windows(2).all(|pair| pair[0].time.end <= pair[1].time.start));
+    assert_eq!(path.by_cause.iter().map(|share| share.time).sum::<Nanos>(), explanation.wall);
     for rank in &explanation.breakdown.ranks {
-        assert_eq!(rank.whole.total(), explanation.lifted.steady_wall());
+        assert_eq!(rank.whole.total(), explanation.steady_wall());
     }
     let savings: Vec<_> = explanation.findings.iter().map(Finding::likely_saving).collect();
     assert!(savings.is_sorted_by(|a, b| a >= b));

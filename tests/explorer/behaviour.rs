@@ -27,7 +27,7 @@ fn two_keys_find_the_longest_wait_its_kernel_and_the_operator_that_launched_it()
 
 #[test]
 fn the_why_tab_has_the_explanations_own_words() {
-    let headline = Explanation::of(&training_step(1500)).headline;
+    let headline = cuwhy::report::explain::headline(&Explanation::of(&training_step(1500)));
     step().resize(149, 40).shows(&headline);
 }
 
@@ -213,7 +213,7 @@ fn going_to_a_time_reads_it_as_typed() {
 fn time_that_a_range_left_out_does_not_read_as_idle() {
     let mut sketch = Sketch::new("kept");
     let kept = [0, 2000].map(|start| Interval::new(Nanos::micros(start), Nanos::micros(start + 1000)));
-    sketch.builder.meta.kept = Some(Kept { range: Some("pass".into()), intervals: kept.into() });
+    sketch.builder.meta.kept = Some(Kept::new(Some("pass".into()), kept.into()));
     [0, 2000].into_iter().for_each(|start| sketch.add(stream(1), plain("k", Kind::Kernel), 0, start, start + 1000));
     let mut screen = Screen::of(sketch.finish());
     assert!(screen.line_with("stream 1").contains("╱╱╱╱╱"));

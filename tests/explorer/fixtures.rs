@@ -38,7 +38,7 @@ impl Sketch {
             _ => Certainty::Exact,
         };
         let name = self.builder.labels.intern_name(name);
-        let label = self.builder.labels.intern(Label { name, kind, shape, certainty });
+        let label = self.builder.labels.intern(Label { name, kind, shape, certainty, site: None });
         let span = Span::new(Interval::new(Nanos::micros(start), Nanos::micros(end)), label);
         self.builder.add(self.process, place, Span { correlation: Correlation::new(id), ..span });
     }

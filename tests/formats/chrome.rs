@@ -1,7 +1,7 @@
 //! Chrome JSON from each producer, with the flaws that they write.
 
-use cuwhy::analysis::blocking::Blocking;
 use cuwhy::analysis::overlap::{self, Gpu};
+use cuwhy::execution::Blocking;
 use cuwhy::format::limits;
 use cuwhy::trace::{
     Bytes, CallId, Correlation, Direction, Interval, Memory, Nanos, Place, ProcessId, Relation, Shape, StreamId,
@@ -240,7 +240,7 @@ fn sync_records_become_dependencies_but_a_query_does_not() {
         read(document("", &[&calls[..], &[sync("Stream Wait Event", 2, 20), sync("Event Sync", 3, -1)]].concat()));
     let stream = |number| StreamId { number, ..StreamId::default() };
     let waits = Relation::StreamWaits { stream: stream(20), record: Correlation::new(1), recorded_in: Some(stream(7)) };
-    let relations: Vec<_> = trace.dependencies.iter().map(|dependency| dependency.relation).collect();
+    let relations: Vec<_> = trace.tables.dependencies.iter().map(|dependency| dependency.relation).collect();
     assert_eq!(relations, [Relation::RecordsEvent { stream: stream(7) }, waits]);
     assert_eq!(trace.tracks().iter().filter(|track| matches!(track.key.place, Place::Stream(_))).count(), 1);
 }

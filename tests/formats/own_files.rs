@@ -56,6 +56,7 @@ fn version_1_pass(delay: i64) -> Trace {
         registers: Some(7),
         static_shared: bytes,
         dynamic_shared: None,
+        total_shared: None,
     };
     let mut forms = vec![
         (Kind::Call, Shape::Call { api: Api::Runtime, driver_call: Some(builder.labels.intern_name("cuMemcpy")) }),
@@ -75,7 +76,7 @@ fn version_1_pass(delay: i64) -> Trace {
     for (index, (kind, shape)) in (0..).zip(forms) {
         let name = builder.labels.intern_name(&format!("\"{kind:?}\\\u{1b}é"));
         let certainty = if index % 2 == 0 { Certainty::Bound } else { Certainty::Exact };
-        let label = builder.labels.intern(Label { name, kind, shape, certainty });
+        let label = builder.labels.intern(Label { name, kind, shape, certainty, site: None });
         let start = Nanos(delay + 10 * i64::from(index) - 50);
         let mut span = Span::new(Interval::new(start, start + Nanos(15 * i64::from(index % 3))), label);
         span.correlation = Correlation::new((index + 1) % 3);
@@ -91,14 +92,14 @@ fn version_1_pass(delay: i64) -> Trace {
         Relation::SyncsDevice { device: DeviceId(1) },
     ];
     let dependency = |(number, relation)| Dependency { call: CallId { process, correlation: id(number) }, relation };
-    builder.dependencies = (1..).zip(relations).map(dependency).collect();
+    builder.tables.dependencies = (1..).zip(relations).map(dependency).collect();
     builder.finish()
 }
 
 /// All but arguments and other passes, with no table's indices in it.
 fn facts(trace: &Trace) -> Vec<String> {
     let mut facts =
-        vec![format!("{:?} {:?}", trace.meta, trace.dependencies), serde_json::to_string(&trace.run).unwrap()];
+        vec![format!("{:?} {:?}", trace.meta, trace.tables.dependencies), serde_json::to_string(&trace.run).unwrap()];
     facts.extend(trace.spans().map(|(at, span)| {
         let Label { kind, mut shape, certainty, .. } = *trace.label(&span);
         let driver_call = match &mut shape {

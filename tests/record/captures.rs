@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use cuwhy::analysis::blocking::Blocking;
+use cuwhy::execution::Blocking;
 use cuwhy::format::{self, ReadOptions};
 use cuwhy::record::Decoder;
 use cuwhy::trace::{Bytes, DeviceId, Kind, Nanos, Observer, Relation, Shape, StreamKind, Trace};

@@ -31,6 +31,7 @@ fn operations_have_their_shapes_streams_times_and_calls() {
         registers: Some(40),
         static_shared: Some(Bytes(512)),
         dynamic_shared: Some(Bytes(1024)),
+        total_shared: None,
     };
     let expected = [
         ("cudaLaunchKernel", LEGACY, Shape::Kernel(launch)),

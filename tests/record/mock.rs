@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 use std::sync::LazyLock;
 
 use cuwhy::format::{self, ReadOptions};
-use cuwhy::trace::{Arguments, CallId, Kind, Observer, ProcessId, Relation, Span, Trace};
+use cuwhy::trace::{CallId, Kind, Observer, ProcessId, Relation, Span, Trace};
 use tempfile::TempDir;
 
 /// Holds `mock`, `libcuda.so.1` and `libcupti.so.13`; the last two are one file.
@@ -87,5 +87,5 @@ pub fn relation(trace: &Trace, call: &Span) -> Option<Relation> {
 }
 
 pub fn stack(trace: &Trace, call: &Span) -> Option<Vec<String>> {
-    serde_json::from_value(trace.arguments.get(call.arguments?).get(Arguments::STACK)?.clone()).ok()
+    Some(trace.tables.frames_of(trace.label(call).site?).map(ToString::to_string).collect())
 }

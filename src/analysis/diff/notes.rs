@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::windows::gpu_extent;
 use super::{Basis, Comparison, FEWEST_SAMPLES, Job, Stretch, is_simulated, mean_time, times};
-use crate::trace::{Kind, Label, Layer, Nanos, ProcessId, Selection, Trace, Verdict, printable};
+use crate::trace::{Gap, Kind, Layer, Nanos, ProcessId, Selection, Shape, Trace, Verdict, printable};
 
 fn all(sides: [&[Trace]; 2]) -> impl Iterator<Item = &Trace> {
     sides.into_iter().flatten()
@@ -41,8 +41,9 @@ pub(super) fn may_have_lost_time(sides: [&[Trace]; 2], job: &Job) -> bool {
     let has_lost_time = |trace: &Trace, process: ProcessId| {
         let notes = trace.tracks_of(process).filter(|(_, track)| track.key.layer == Layer::Notes);
         let notes = notes.flat_map(|(track, _)| trace.spans_of(track)).map(|(_, span)| span);
-        let mut unrecorded =
-            notes.filter(|span| trace.label(span).kind == Kind::Unrecorded && trace.name(span) != Label::WHOLE_GRAPH);
+        let mut unrecorded = notes.filter(|span| {
+            trace.label(span).kind == Kind::Unrecorded && trace.label(span).shape != Shape::Gap(Gap::WholeGraph)
+        });
         if trace.meta.warnings.is_empty() {
             // Work that was launched and has no record is known to have ended only if recorded work follows it.
             let end = gpu_extent(trace, process).unwrap_or_default().end;

@@ -5,8 +5,9 @@
 
 use foldhash::HashSet;
 
+use crate::execution::Role as known;
 use crate::trace::{
-    Action, Direction, Interval, Kept, Kind, Label, Layer, NameId, Nanos, Place, ProcessId, Shape, Span, Trace, Track,
+    Direction, Effect, Interval, Kept, Kind, Label, Layer, NameId, Nanos, Place, ProcessId, Shape, Span, Trace, Track,
 };
 
 /// A launch takes microseconds. One that takes this long while the GPU is idle is loading its kernel.
@@ -56,21 +57,21 @@ enum Role {
 }
 
 impl Role {
-    fn of(trace: &Trace, label: &Label, action: Action) -> Self {
+    fn of(trace: &Trace, label: &Label, effect: Effect) -> Self {
         let name = trace.labels.name(label.name);
         let says = |words: &[&str]| words.iter().any(|word| name.contains(word));
-        match (label.kind, label.shape, action) {
-            (Kind::Kernel, ..) if says(&["nccl", "rccl", "nvshmem"]) => Self::Collective,
+        match (label.kind, label.shape, effect) {
+            (Kind::Kernel, ..) if known::Communication.fits(name) => Self::Collective,
             (Kind::Kernel, ..) => Self::Kernel,
             (Kind::Copy, Shape::Copy(copy), _) if copy.direction == Direction::HostToDevice => Self::Upload,
             (Kind::Copy | Kind::Memset | Kind::HostFunction | Kind::Unrecorded, ..) => Self::OtherWork,
-            (Kind::Overhead, ..) if says(&["Loading", "loading", "Compiler", "JIT"]) => Self::Load,
-            (_, _, Action::LoadModule) => Self::Load,
-            (_, _, Action::Allocate) => Self::SetUp,
-            (_, _, Action::Free) => Self::TearDown,
-            (_, _, Action::Launch) => Self::Launch,
-            (_, _, Action::EventRecord) => Self::EventRecord,
-            (_, _, Action::EventSync) => Self::EventSync,
+            (Kind::Overhead, ..) if known::Loading.fits(name) || known::Compiling.fits(name) => Self::Load,
+            (_, _, Effect::LoadModule) => Self::Load,
+            (_, _, Effect::Allocate) => Self::SetUp,
+            (_, _, Effect::Free) => Self::TearDown,
+            (_, _, Effect::Launch) => Self::Launch,
+            (_, _, Effect::EventRecord) => Self::EventRecord,
+            (_, _, Effect::EventSync) => Self::EventSync,
             // Frameworks make and drop events in every step.
             (Kind::Call, ..) if says(&["Event"]) => Self::Nothing,
             (Kind::Call, ..) if says(&["Init", "Create", "Retain", "Instantiate", "SetDevice", "Properties"]) => {
@@ -97,8 +98,8 @@ pub(super) struct Evidence<'a> {
 
 impl<'a> Evidence<'a> {
     pub(super) fn new(trace: &'a Trace) -> Self {
-        let labels = trace.labels.iter().zip(trace.labels.actions());
-        let roles = labels.map(|((_, label), action)| Role::of(trace, label, action)).collect();
+        let labels = trace.labels.iter().zip(trace.labels.effects());
+        let roles = labels.map(|((_, label), effect)| Role::of(trace, label, effect)).collect();
         let processes = trace.tracks().chunk_by(|a, b| a.key.process == b.key.process);
         let unowned = processes.filter(|tracks| tracks.iter().all(is_host_notes));
         Self { trace, roles, unowned_notes: unowned.flatten().collect() }

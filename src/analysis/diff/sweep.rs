@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::windows::passes_of;
 use super::{Change, Verdict};
-use crate::analysis::blocking::Blocking;
 use crate::analysis::overlap::{self, Host};
+use crate::execution::Blocking;
 use crate::trace::{self, Nanos, Source, Trace};
 
 #[derive(Debug, Clone)]

@@ -5,10 +5,10 @@ use std::fmt;
 use foldhash::HashMap;
 
 use super::FEWEST_SAMPLES;
-use crate::analysis::blocking::Blocking;
-use crate::analysis::explain::{Cause, Lifted};
-use crate::analysis::marks::{Marks, PROFILER_STEP};
+use crate::analysis::findings::{Blame, Case, Cause};
 use crate::analysis::summary::{Durations, by_label};
+use crate::execution::Blocking;
+use crate::execution::{Execution, Marks, PROFILER_STEP};
 use crate::trace::{
     Correlation, Interval, Kind, Lane, Layer, Nanos, Place, ProcessId, Span, SpanRef, Trace, Track, printable,
     without_serial,
@@ -139,17 +139,17 @@ pub(super) struct Pass<'a> {
 /// Where a pass's host waited.
 pub(super) struct Waits {
     pub blocking: Blocking,
-    /// As `Lifted::blocked_with_causes` gives them. The rest of what was lifted is far larger, and is let go.
+    /// As `Case::blocked_time` gives them. The rest of the execution is far larger, and is let go.
     pub causes: Vec<(SpanRef, Cause, Nanos)>,
 }
 
 impl<'a> Pass<'a> {
     /// `is_window` says that `--from` or `--to` cut the trace, which its ranges can't tell.
     pub(super) fn with_waits(trace: &'a Trace, is_window: bool) -> (Self, Waits) {
-        let blocking = Blocking::of(trace);
-        let lifted = Lifted::with(trace, &blocking);
-        let (causes, detected) = (lifted.blocked_with_causes(), of_workers(trace, detected_steps(&lifted)));
-        drop(lifted);
+        let (execution, blocking) = Execution::with_blocking(trace, None);
+        let causes = Case { trace, execution: &execution, blame: &Blame::of(trace, &execution) }.blocked_time();
+        let detected = of_workers(trace, detected_steps(&execution));
+        drop(execution);
         let mut pass = Self { detected, ..Self::whole(trace) };
         let cut_by = |name| Some((Some(name), marked_by(trace, name))).filter(|(_, marked)| !marked.is_empty());
         let own_steps = || cut_by(repeating_range(trace)?).filter(|(_, marked)| fills_the_run(trace, &marked[0]));
@@ -159,7 +159,7 @@ impl<'a> Pass<'a> {
             None => cut_by(PROFILER_STEP).or_else(own_steps),
         };
         (pass.mark, pass.marked) = found.unwrap_or_default();
-        if is_window || trace.meta.kept.as_ref().is_some_and(|kept| kept.range.is_none()) {
+        if is_window || trace.meta.kept.as_ref().is_some_and(|kept| kept.range.is_none() && !kept.is_files) {
             pass.drop_cut_steps();
         }
         (pass, Waits { blocking, causes })
@@ -242,8 +242,9 @@ fn of_workers(trace: &Trace, mut processes: Vec<Steps>) -> Vec<Steps> {
     processes
 }
 
-fn detected_steps(lifted: &Lifted) -> Vec<Steps> {
-    let processes = lifted.steps().chunk_by(|a, b| a.process == b.process).filter(|steps| steps[0].is_detected);
+fn detected_steps(execution: &Execution) -> Vec<Steps> {
+    let processes =
+        execution.steps.all().chunk_by(|a, b| a.process == b.process).filter(|steps| steps[0].is_detected());
     let processes = processes.map(|steps| {
         // A step is known by its launches. The calls after its last launch, such as a sync, belong to it too.
         let ends = steps[1..].iter().map(|next| next.host.start).chain(steps.last().map(|last| last.time.end));

@@ -2,10 +2,9 @@
 
 use serde::Serialize;
 
-use super::part::{Operation, Part, Traits};
-use super::{Lifted, Step};
-use crate::analysis::blocking::LONG_CALL;
-use crate::trace::{Action, DeviceId, Interval, Kind, Nanos, Process, ProcessId, Trace};
+use crate::execution::tolerances::LONG_CALL;
+use crate::execution::{Execution, Part, Step};
+use crate::trace::{DeviceId, Effect, Interval, Kind, Nanos, Process, ProcessId, Trace};
 
 /// Every instant counts once, under the first of compute, communication and copy that is running.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -43,19 +42,8 @@ pub struct Idle {
 }
 
 impl Idle {
-    pub fn by_reason(&self) -> [(&'static str, Nanos); 6] {
-        [
-            ("waiting for the host", self.host),
-            ("waiting for the host after a sync", self.after_sync),
-            ("start latency", self.latency),
-            ("waiting for another GPU", self.other_device),
-            ("unknown", self.unknown),
-            ("before and after all work", self.no_work),
-        ]
-    }
-
     pub fn total(&self) -> Nanos {
-        self.by_reason().iter().map(|&(_, time)| time).sum()
+        [self.host, self.after_sync, self.latency, self.other_device, self.unknown, self.no_work].into_iter().sum()
     }
 }
 
@@ -109,12 +97,19 @@ enum State {
 pub struct Rank {
     pub process: ProcessId,
     pub device: DeviceId,
-    /// Such as "rank 3" or "GPU 0".
-    pub name: String,
+    pub name: RankName,
     /// Over the steady stretch, where there is one.
     pub whole: Shares,
     /// One for each of its process's steps.
     pub steps: Vec<Shares>,
+}
+
+/// The least that tells a rank from the others.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RankName {
+    Rank(u32),
+    ProcessAndGpu(u64, DeviceId),
+    Gpu(DeviceId),
 }
 
 #[derive(Debug, Clone, Default)]
@@ -123,22 +118,27 @@ pub struct Breakdown {
 }
 
 impl Breakdown {
-    pub(super) fn of(trace: &Trace, lifted: &Lifted) -> Self {
-        let counted = lifted.steady.as_ref().map_or(&lifted.kept[..], std::slice::from_ref);
+    pub(super) fn of(trace: &Trace, execution: &Execution) -> Self {
+        let counted = execution.steps.steady.as_ref().map_or(&execution.windows.covered[..], std::slice::from_ref);
+        let processes: Vec<&[Part]> = execution.parts.chunk_by(|a, b| a.process == b.process).collect();
         let mut ranks: Vec<Rank> = Vec::new();
-        let has_processes =
-            lifted.parts.first().map(|part| part.process) != lifted.parts.last().map(|part| part.process);
-        for parts in lifted.parts.chunk_by(|a, b| a.process == b.process) {
-            let process = parts[0].process;
-            let steps = lifted.steps_of(process);
-            let mut devices: Vec<DeviceId> = parts.iter().flat_map(|part| part.devices.iter().copied()).collect();
-            devices.sort();
-            devices.dedup();
-            for &device in &devices {
-                let name = match (trace.meta.process(process), has_processes) {
-                    (Process { rank: Some(rank), .. }, _) if devices.len() == 1 => format!("rank {rank}"),
-                    (info, true) => format!("pid {} GPU {}", info.pid.unwrap_or(process.0.into()), device.0),
-                    (_, false) => format!("GPU {}", device.0),
+        for parts in &processes {
+            let (process, mut uses) = (parts[0].process, Vec::new());
+            for part in *parts {
+                uses.extend(
+                    part.devices.clone().map(|device| (execution.devices[device as usize].id, part, DeviceId(device))),
+                );
+            }
+            uses.sort_by_key(|&(device, ..)| device);
+            let devices: Vec<_> = uses.chunk_by(|a, b| a.0 == b.0).collect();
+            for uses in &devices {
+                let (device, steps) = (uses[0].0, execution.steps.of_process(process));
+                let name = match trace.meta.process(process) {
+                    Process { rank: Some(rank), .. } if devices.len() == 1 => RankName::Rank(*rank),
+                    info if processes.len() > 1 => {
+                        RankName::ProcessAndGpu(info.pid.unwrap_or(process.0.into()), device)
+                    }
+                    _ => RankName::Gpu(device),
                 };
                 let rank = Rank {
                     process,
@@ -147,10 +147,9 @@ impl Breakdown {
                     whole: Shares::default(),
                     steps: vec![Shares::default(); steps.len()],
                 };
-                let mut sweep = Sweep { rank, counted, steps, step: 0, now: Nanos::ZERO, end: Nanos::ZERO };
-                parts.iter().for_each(|part| sweep.part(trace, part, &lifted.traits));
-                let missed = lifted.steady_wall() - sweep.rank.whole.total();
-                sweep.rank.whole.idle.no_work += missed;
+                let mut sweep = Sweep { rank, counted, steps, now: Nanos::ZERO, end: Nanos::ZERO };
+                uses.iter().for_each(|&(_, part, device)| sweep.part(execution, part, device));
+                sweep.rank.whole.idle.no_work += execution.steady_wall() - sweep.rank.whole.total();
                 ranks.push(sweep.rank);
             }
         }
@@ -179,82 +178,89 @@ impl Breakdown {
 /// Moves through time, giving each stretch to the whole and to its step.
 struct Sweep<'a> {
     rank: Rank,
+    /// The steps, and the stretches that the whole is of, less those that are past.
     steps: &'a [Step],
-    /// The stretches that the whole is of.
     counted: &'a [Interval],
-    step: usize,
     now: Nanos,
     end: Nanos,
 }
 
 impl Sweep<'_> {
+    #[inline]
     fn advance(&mut self, until: Nanos, state: State) {
         let time = Interval::new(self.now, until.min(self.end));
         if time.end <= time.start {
             return;
         }
         self.now = time.end;
-        self.rank.whole.add(state, time.clipped(self.counted).map(Interval::duration).sum());
-        while let Some(step) = self.steps.get(self.step) {
-            if let Some(inside) = step.time.intersection(time) {
-                self.rank.steps[self.step].add(state, inside.duration());
+        while let [stretch, later @ ..] = self.counted {
+            self.rank.whole.add(state, stretch.intersection(time).map_or(Nanos::ZERO, Interval::duration));
+            if stretch.end > time.end {
+                break;
             }
+            self.counted = later;
+        }
+        while let [step, later @ ..] = self.steps {
+            self.rank.steps[step.number - 1]
+                .add(state, step.time.intersection(time).map_or(Nanos::ZERO, Interval::duration));
             if step.time.end > time.end {
                 break;
             }
-            self.step += 1;
+            self.steps = later;
         }
     }
 
-    fn part(&mut self, trace: &Trace, part: &Part, traits: &[Traits]) {
-        (self.now, self.end) = (part.window.start, part.window.end);
-        let device = self.rank.device;
-        let is_here = |work: &Operation| part.streams[work.stream.index()].id.device == device;
-        let mut by_start: Vec<&Operation> = part.operations.iter().filter(|work| is_here(work)).collect();
-        by_start.sort_by_key(|work| work.time.start);
-        let waits: Vec<Interval> =
-            part.calls.iter().filter(|call| call.blocked.is_some()).map(|call| call.time).collect();
-        let untraced =
-            part.calls.iter().filter(|call| call.action == Action::GraphLaunch && call.operations.is_empty());
-        let untraced: Vec<Nanos> = untraced.map(|call| call.time.start).collect();
+    /// `device` is as the execution numbers them.
+    fn part(&mut self, execution: &Execution, part: &Part, device: DeviceId) {
+        (self.now, self.end) = (part.time.start, part.time.end);
+        let waits: Vec<Interval> = execution.blocked_calls(part).map(|call| execution.call(call).time).collect();
+        let untraced = part.calls().filter(|&call| {
+            execution.call(call).operations.is_empty() && execution.effect(call) == Effect::GraphLaunch
+        });
+        let untraced: Vec<Nanos> = untraced.map(|call| execution.call(call).time.start).collect();
         // Until when compute, communication, copies and untraced graphs are known to run.
         let mut busy = [self.now; 4];
-        let mut last_launch = part.window.start;
-        for (position, next) in by_start.into_iter().map(Some).chain([None]).enumerate() {
+        let mut last_launch = part.time.start;
+        for (position, work) in execution.by_start(device).iter().copied().map(Some).chain([None]).enumerate() {
+            let next = work.map(|work| execution.operation(work));
             let until = next.map_or(self.end, |next| next.time.start);
             self.run(busy, until);
-            let launched = next.map_or(self.end, |next| part.call(next.call).issue);
-            if let Some(&graph) =
-                untraced.get(untraced.partition_point(|&graph| graph < last_launch)).filter(|&&graph| graph < launched)
-            {
-                self.advance(graph, State::Host);
-                self.advance(until, State::Unrecorded);
-            }
-            let Some(next) = next else { return self.advance(self.end, State::NoWork) };
-            if self.now < until {
-                let wait = waits[..waits.partition_point(|wait| wait.start <= self.now)].last();
-                let unlaunched = match part.call(next.call).span {
-                    _ if position == 0 => State::NoWork,
-                    None => State::Unknown,
-                    _ if wait.is_some_and(|wait| wait.end + LONG_CALL >= self.now) => State::AfterSync,
-                    _ => State::Host,
-                };
-                self.advance(launched.min(until), unlaunched);
-                if next.wait.on().is_some_and(|other| !is_here(part.operation(other))) {
-                    self.advance(next.ready.min(until), State::OtherDevice);
+            let launched = || next.map_or(part.time.end, |next| execution.issue(next.call));
+            if !untraced.is_empty() {
+                let first_since = untraced.get(untraced.partition_point(|&graph| graph < last_launch));
+                if let Some(&graph) = first_since.filter(|&&graph| graph < launched()) {
+                    self.advance(graph, State::Host);
+                    self.advance(until, State::Unrecorded);
                 }
-                let is_staged = traits[next.label.index()].is_pageable();
-                let delay = match part.call(next.call).action {
-                    _ if next.unexplained() == Nanos::ZERO || is_staged => State::Latency,
+                last_launch = last_launch.max(launched());
+            }
+            let Some((work, next)) = work.zip(next) else { return self.advance(self.end, State::NoWork) };
+            let meaning = execution.meaning(work);
+            if self.now < until {
+                let (start, launched) = (execution.start(work), launched().min(until));
+                if self.now < launched {
+                    let wait = waits[..waits.partition_point(|wait| wait.start <= self.now)].last();
+                    let unlaunched = match execution.call(next.call).span {
+                        _ if position == 0 => State::NoWork,
+                        None => State::Unknown,
+                        _ if wait.is_some_and(|wait| wait.end + LONG_CALL >= self.now) => State::AfterSync,
+                        _ => State::Host,
+                    };
+                    self.advance(launched, unlaunched);
+                }
+                if start.wait.is_some_and(|wait| execution.device_of(wait.on) != device) {
+                    self.advance(start.ready.min(until), State::OtherDevice);
+                }
+                let delay = match execution.effect(next.call) {
+                    _ if start.unexplained() == Nanos::ZERO || meaning.is_pageable() => State::Latency,
                     // Some profilers trace a graph's copies and miss its kernels.
-                    Action::GraphLaunch => State::Unrecorded,
+                    Effect::GraphLaunch => State::Unrecorded,
                     _ => State::Unknown,
                 };
                 self.advance(until, delay);
             }
-            last_launch = last_launch.max(launched);
-            let class = match trace.labels.get(next.label).kind {
-                Kind::Kernel => usize::from(traits[next.label.index()].is_communication),
+            let class = match meaning.kind {
+                Kind::Kernel => usize::from(meaning.is_communication),
                 Kind::Copy | Kind::Memset => 2,
                 Kind::Unrecorded => 3,
                 _ => continue,
@@ -263,6 +269,7 @@ impl Sweep<'_> {
         }
     }
 
+    #[inline]
     fn run(&mut self, [compute, communication, copy, unrecorded]: [Nanos; 4], until: Nanos) {
         self.advance(compute.min(communication).min(until), State::Both);
         self.advance(compute.min(until), State::Compute);

@@ -1,133 +1,149 @@
-//! Why each call blocked and each gap happened, and what a fix would save.
-//!
-//! A trace is *lifted* in stages, a part at a time: `gather` joins calls with their work, `threads` chains them, `infer`
-//! fills in what the source left out, `observe` has the model's graph say what each waited for, `sharing` accounts for
-//! the waits that no rule does, and `habits` names what could be fixed. `lower` writes a part as a program, with or
-//! without fixes, for the engine to replay. The other files read the result.
+//! Why each call blocked and each gap happened, and what a fix would save. Everything here is a typed result, read from
+//! one [`Execution`]. The words are in `report`.
 
-mod advice;
 mod breakdown;
-mod cause;
-mod findings;
-mod gather;
-mod habits;
-mod infer;
-mod lifted;
-mod lower;
-mod observe;
+mod caveats;
+mod host_code;
 mod origin;
-mod part;
 mod path;
 mod predict;
-mod sharing;
-mod steps;
-mod threads;
+mod story;
 mod verdict;
-mod why;
+mod walk;
 
 use std::sync::OnceLock;
 
-use foldhash::HashMap;
-
-pub use self::breakdown::{Breakdown, Idle, Rank, Shares};
-pub use self::cause::Cause;
-pub use self::findings::Finding;
-pub use self::lifted::Lifted;
-pub use self::origin::Origin;
-pub use self::path::{CriticalPath, Segment};
+pub use self::breakdown::{Breakdown, Idle, Rank, RankName, Shares};
+pub use self::caveats::{Caveat, Lacking};
+pub(super) use self::host_code::{HostCode, operators_around};
+pub(super) use self::origin::Origins;
+pub use self::origin::{Location, Origin, Within};
+pub use self::path::{CauseShare, CriticalPath, Stretch};
 pub use self::predict::UnknownKernel;
-pub use self::steps::Step;
-pub use self::verdict::{Bound, percent};
-pub use self::why::BlockedCall;
-use crate::trace::{Nanos, SpanRef, Trace};
+pub use self::story::{Began, BlockedCall, CallStory, IdleBefore, OperationStory, Returned, Story, Subject, Waited};
+pub use self::verdict::{Bound, Verdict};
+use super::findings::{self, Blame, Case, Priced};
+pub use super::findings::{Cause, Circumstances, Family, Finding, Library, OperatorKind, RateSource};
+use crate::execution::Execution;
+use crate::execution::tolerances::REPLAY_ERROR;
+pub use crate::execution::{Evidence, KnownBy, Step};
+use crate::model::Profile;
+use crate::trace::{Interval, Nanos, ProcessId, Trace};
 
 /// Its methods take the trace that it was made from.
 #[derive(Debug, Clone)]
 pub struct Explanation {
+    /// The time that the trace covers.
     pub wall: Nanos,
-    /// The wall time of a replay with nothing changed. Savings are measured from it.
+    /// The wall time of a replay with nothing changed. Savings are measured from it, and only if it is close to `wall`.
     pub replayed: Nanos,
-    pub bound: Bound,
-    pub headline: String,
+    pub verdict: Verdict,
     /// Largest saving first, then those with none.
     pub findings: Vec<Finding>,
     pub saving_of_all: Option<Nanos>,
     pub critical_path: CriticalPath,
-    /// The totals of its part in `Lifted::steady`.
+    /// Its part in the steady stretch, where there is one.
     pub steady_path: Option<CriticalPath>,
     pub breakdown: Breakdown,
-    pub caveats: Vec<String>,
-    pub lifted: Lifted,
-    pinned_rates: Option<[f64; 2]>,
-    /// Each span's part and place in it. Only questions about single spans need it.
-    index: OnceLock<HashMap<SpanRef, (u32, path::Position)>>,
+    pub caveats: Vec<Caveat>,
+    execution: Execution,
+    blame: Blame,
+    is_reproduced: bool,
+    /// By `SpanId`, each span's row. Only questions about single spans need it.
+    rows: OnceLock<Vec<u32>>,
 }
 
 impl Explanation {
     pub fn of(trace: &Trace) -> Self {
-        let lifted = Lifted::of(trace);
-        let windows = lifted.last_parts().into_iter().zip(&lifted.windows);
-        let segments = windows.flat_map(|(part, &window)| path::through_window(part, &lifted.traits, window));
-        let kept = |segment: Segment| segment.time.clipped(&lifted.kept).map(move |time| Segment { time, ..segment });
-        let segments: Vec<_> = segments.flat_map(kept).collect();
-        let totals = |window| CriticalPath::totals(trace, &segments, window);
-        let judge = || {
-            let judged = totals(lifted.steady);
-            let priced = findings::find(trace, &lifted, &judged, &segments);
-            (judged, priced)
+        let execution = Execution::of(trace, Profile::built_in_for(&trace.meta));
+        let diagnose = || {
+            let blame = Blame::of(trace, &execution);
+            let (case, host_code) =
+                (Case { trace, execution: &execution, blame: &blame }, HostCode::new(trace, &execution.damage));
+            let (whole, steady) = CriticalPath::whole_and_steady(case, &host_code);
+            let findings = findings::find(case, &host_code, steady.as_ref().unwrap_or(&whole));
+            (blame, whole, steady, findings)
         };
-        let ((judged, priced), (whole, breakdown)) =
-            rayon::join(judge, || (lifted.steady.map(|_| totals(None)), Breakdown::of(trace, &lifted)));
-        let (bound, headline) = verdict::headline(&lifted, &judged, &priced);
-        let (whole, steady_path) = match whole {
-            Some(whole) => (whole, Some(judged)),
-            None => (judged, None),
-        };
-        let critical_path = CriticalPath { segments, ..whole };
+        let ((blame, critical_path, steady_path, mut findings), (replay, breakdown)) =
+            rayon::join(diagnose, || rayon::join(|| execution.replay(&[]), || Breakdown::of(trace, &execution)));
+        let case = Case { trace, execution: &execution, blame: &blame };
+
+        let error: Nanos = replay.lengthening.iter().map(|more| Nanos(more.0.saturating_abs())).sum();
+        let is_reproduced = error.as_f64() <= execution.steady_wall().as_f64() * REPLAY_ERROR;
+        let priced = if is_reproduced { findings::price(case, &mut findings, replay.wall) } else { Priced::default() };
+        findings.sort_by_key(|finding| std::cmp::Reverse((finding.likely_saving(), finding.blocked)));
         Self {
-            wall: lifted.wall(),
-            replayed: priced.replayed,
-            bound,
-            headline,
-            caveats: verdict::caveats(trace, &lifted, &critical_path, priced.replayed),
-            findings: priced.findings,
+            wall: execution.wall(),
+            replayed: replay.wall,
+            verdict: Verdict::of(&execution, steady_path.as_ref().unwrap_or(&critical_path), &findings, priced),
+            caveats: caveats::of(case, &critical_path, (!is_reproduced).then_some(replay.wall)),
             saving_of_all: priced.saving_of_all,
+            findings,
             critical_path,
             steady_path,
             breakdown,
-            lifted,
-            pinned_rates: priced.pinned_rates,
-            index: OnceLock::new(),
+            execution,
+            blame,
+            is_reproduced,
+            rows: OnceLock::new(),
         }
     }
 
+    fn case<'a>(&'a self, trace: &'a Trace) -> Case<'a> {
+        Case { trace, execution: &self.execution, blame: &self.blame }
+    }
+
+    pub fn bound(&self) -> Bound {
+        self.verdict.bound()
+    }
+
+    /// Whether a replay with nothing changed ends when the run did. If not, nothing is predicted.
+    pub fn is_reproduced(&self) -> bool {
+        self.is_reproduced
+    }
+
+    /// The run without its start-up and shut-down, where those are a tenth of it or more.
+    pub fn steady(&self) -> Option<Interval> {
+        self.execution.steps.steady
+    }
+
+    /// The length of the steady stretch, or else the wall time.
+    pub fn steady_wall(&self) -> Nanos {
+        self.execution.steady_wall()
+    }
+
+    /// The stretches that `wall` is the sum of.
+    pub fn covered(&self) -> &[Interval] {
+        &self.execution.windows.covered
+    }
+
+    /// Process after process, each in time order.
+    pub fn steps(&self) -> &[Step] {
+        self.execution.steps.all()
+    }
+
+    pub fn steps_of(&self, process: ProcessId) -> &[Step] {
+        self.execution.steps.of_process(process)
+    }
+
     /// The time that a finding's saving is a share of: start-up costs of the whole run, others of its steady stretch.
-    fn base_of(&self, finding: &Finding) -> Nanos {
-        let steady = self.lifted.steady_wall();
+    pub fn base_of(&self, finding: &Finding) -> Nanos {
         let most = finding.saving.or(finding.saving_limits.map(|[_, most]| most));
-        if finding.one_off || most.is_some_and(|saving| saving > steady) { self.wall } else { steady }
+        if finding.one_off || most.is_some_and(|saving| saving > self.steady_wall()) {
+            self.wall
+        } else {
+            self.steady_wall()
+        }
     }
 
     /// Whether its fix is likely to save enough to recommend it.
     pub fn is_worthwhile(&self, finding: &Finding) -> bool {
-        let least = (self.base_of(finding) / 100).min(self.lifted.steady_wall() / 20);
+        let least = (self.base_of(finding) / 100).min(self.steady_wall() / 20);
         finding.likely_saving().is_some_and(|saving| saving > Nanos::ZERO && saving >= least)
     }
 
-    /// The saving as a time and as a share, such as "2.00 ms" and "50%". An unknown one is given by its limits.
-    pub fn saving_in_words(&self, finding: &Finding) -> Option<(String, String)> {
-        let base = self.base_of(finding);
-        let share = |saving| percent(saving, base);
-        let (time, share) = match finding.saving_limits {
-            Some([Nanos::ZERO, most]) => (format!("up to {most}"), share(most)),
-            Some([least, most]) => (format!("{least} to {most}"), format!("{} to {}", share(least), share(most))),
-            None => (finding.saving?.to_string(), share(finding.saving?)),
-        };
-        Some((time, if base == self.lifted.steady_wall() { share } else { format!("{share} of the whole run") }))
-    }
-
-    /// The words before a saving of several fixes, which counts on no copy getting faster at an unknown rate.
-    pub fn at_least(&self) -> &'static str {
-        findings::at_least(&self.findings)
+    /// Whether a saving of several fixes counts on some copy getting no faster, since its rate is unknown.
+    pub fn has_unknown_rate(&self) -> bool {
+        self.findings.iter().any(|finding| finding.saving_limits.is_some())
     }
 }

@@ -1,179 +1,173 @@
-//! Where in the user's program a call comes from: a scenario's line, or the operator, frame and range around it.
+//! Where in the user's program time comes from: a scenario's line, or the operator, frame and range around a call.
 
 use foldhash::HashMap;
 
-use crate::analysis::marks::names_a_step;
-use crate::trace::{
-    Arguments, ArgumentsId, Interval, LabelId, Layer, Nanos, Span, SpanRef, Trace, TrackId, TrackKey, caption,
-    printable, short_name, without_serial,
-};
+use super::host_code::{HostCode, around, is_users, operators_around};
+use crate::execution::{HostCall, Role};
+use crate::trace::{Frame, Kind, Label, LabelId, Nanos, SiteId, Trace, caption, short_name, without_serial};
 
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Origin {
-    /// Such as "aten::item in train.py:41". Safe to show.
-    pub place: String,
-    /// The scenario's line.
-    pub line: Option<u32>,
+    pub location: Location,
     pub count: usize,
-    #[serde(rename = "time_ns")]
     pub time: Nanos,
+}
+
+/// Names in it are as the source wrote them.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Location {
+    /// A call, an operator or a GPU operation.
+    Named {
+        name: String,
+        within: Option<Within>,
+    },
+    DataLoader,
+    /// Host code that only the frame or the range around it names.
+    CodeIn(Within),
+    OutsideCuda,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Within {
+    Scenario {
+        file: String,
+        line: u32,
+    },
+    /// With its file's name alone, and its function's name shortened.
+    Frame(Frame),
+    Range(String),
+}
+
+impl Within {
+    fn frame(frame: &Frame) -> Self {
+        let file = frame.file.rsplit(['/', '\\']).next().unwrap_or_default().to_owned();
+        // A line says which Python function it is in.
+        let function = if frame.is_python() { String::new() } else { short_name(&frame.function) };
+        Self::Frame(Frame { function, file, position: frame.position })
+    }
+}
+
+impl Location {
+    /// Of time that a span with this label takes itself.
+    pub(super) fn of_label(trace: &Trace, label: &Label) -> Self {
+        let name = trace.labels.name(label.name);
+        let named = |name: String| Self::Named { name, within: None };
+        match label.kind {
+            Kind::PythonFrame => Self::CodeIn(Within::frame(&Frame::parse(name))),
+            Kind::Range | Kind::Operator if Role::DataLoader.fits(name) => Self::DataLoader,
+            Kind::Range if !Role::PyTorchOperator.fits(name) => {
+                Self::CodeIn(Within::Range(without_serial(name).to_owned()))
+            }
+            Kind::Operator => named(name.trim_start_matches("autograd::engine::evaluate_function: ").to_owned()),
+            _ => named(caption(&trace.labels, label)),
+        }
+    }
+
+    /// The scenario's line.
+    pub fn line(&self) -> Option<u32> {
+        if let Self::Named { within: Some(Within::Scenario { line, .. }), .. } = self { Some(*line) } else { None }
+    }
 }
 
 /// What tells one origin from another, cheap to compare.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Site {
+struct Key {
     /// The operator, or else the call.
     what: LabelId,
-    within: Within,
+    within: WithinKey,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum Within {
+enum WithinKey {
     Nothing,
     Line(u32),
-    Stack(ArgumentsId),
+    Site(SiteId),
     Frame(LabelId),
     Range(LabelId),
 }
 
-/// Another layer of the same thread or stream.
-pub fn layer_of(trace: &Trace, track: TrackId, layer: Layer) -> Option<TrackId> {
-    // A place's tracks lie together, in the order of their layers.
-    let key = TrackKey { layer, ..trace.track(track).key };
-    let near = track.0.saturating_sub(Layer::Notes as u32)
-        ..(track.0 + Layer::Notes as u32 + 1).min(trace.tracks().len() as u32);
-    near.map(TrackId).find(|&id| trace.track(id).key == key)
+/// Adds up calls by where they come from.
+pub struct Origins<'a> {
+    host_code: &'a HostCode<'a>,
+    totals: HashMap<Key, (usize, Nanos)>,
 }
 
-/// The track's spans around the middle of `time`, outermost first. The middle, since their clocks may differ a little.
-pub fn enclosing(trace: &Trace, track: TrackId, time: Interval) -> impl Iterator<Item = Span> {
-    let middle = time.start + time.duration() / 2;
-    trace.track(track).lanes().iter().map_while(move |lane| {
-        let started = lane.starts().partition_point(|&start| start <= middle);
-        Some(lane.span(started.checked_sub(1)?)).filter(|span| span.time.end >= middle)
-    })
-}
-
-/// Whether a frame, such as "train.py(41): step", is in the user's own code.
-fn is_users(frame: &str) -> bool {
-    const FOLDERS: [&str; 4] = ["site-packages", "dist-packages", "/lib/python", "<frozen"];
-    const PACKAGES: [&str; 7] = ["torch/", "torchvision/", "triton/", "numpy/", "jax/", "cupy/", "multiprocessing/"];
-    const MODULES: [&str; 6] =
-        ["threading.py", "contextlib.py", "runpy.py", "functools.py", "queue.py", "selectors.py"];
-    let frame = frame.replace('\\', "/");
-    frame.contains(".py(")
-        && !FOLDERS.iter().any(|folder| frame.contains(folder))
-        && !PACKAGES.iter().chain(&MODULES).any(|start| frame.starts_with(start))
-}
-
-/// A native frame, such as "solve<float>(int) [app+0x1a2b]", shortened. `None` if it is in a well-known library.
-fn users_function(frame: &str) -> Option<String> {
-    const LIBRARIES: [&str; 6] = ["thrust::", "cub::", "cuda::", "std::", "at::", "c10::"];
-    let (function, place) = frame.rsplit_once(" [")?;
-    let qualified = function.split(['<', '(']).next()?.rsplit(' ').next()?;
-    let is_users = !LIBRARIES.iter().any(|library| qualified.starts_with(library));
-    is_users.then(|| format!("{} [{place}", short_name(function)))
-}
-
-/// "src/train.py(41): step" as "train.py:41".
-pub fn file_and_line(frame: &str) -> String {
-    let parts = frame.rsplit_once("): ").and_then(|(place, _)| place.rsplit_once('('));
-    let short = parts.map(|(path, line)| format!("{}:{line}", path.rsplit(['/', '\\']).next().unwrap_or(path)));
-    short.unwrap_or_else(|| frame.to_owned())
-}
-
-/// Finds sites, remembering what it has learnt about labels.
-pub struct Sites<'a> {
-    trace: &'a Trace,
-    users_frames: HashMap<LabelId, bool>,
-    stacks: HashMap<ArgumentsId, Option<String>>,
-}
-
-impl<'a> Sites<'a> {
-    pub fn new(trace: &'a Trace) -> Self {
-        Self { trace, users_frames: HashMap::default(), stacks: HashMap::default() }
+impl<'a> Origins<'a> {
+    pub fn new(host_code: &'a HostCode<'a>) -> Self {
+        Self { host_code, totals: HashMap::default() }
     }
 
-    /// The innermost frame of the user's own code around `time` on the track's thread.
-    pub fn users_frame(&mut self, track: TrackId, time: Interval) -> Option<LabelId> {
-        let trace = self.trace;
-        let frames = enclosing(trace, layer_of(trace, track, Layer::PythonFrames)?, time);
-        let own =
-            frames.filter(|frame| *self.users_frames.entry(frame.label).or_insert_with(|| is_users(trace.name(frame))));
-        own.last().map(|frame| frame.label)
+    #[inline]
+    pub fn add(&mut self, call: &HostCall, count: usize, time: Nanos) {
+        let total = self.totals.entry(key_of(self.host_code, call)).or_default();
+        *total = (total.0 + count, total.1 + time);
     }
 
-    pub fn of(&mut self, at: SpanRef) -> Site {
-        let (trace, call) = (self.trace, self.trace.span(at));
-        if let Some(line) = trace.run.as_ref().zip(call.correlation).and_then(|(run, step)| run.line_of(step)) {
-            return Site { what: call.label, within: Within::Line(line) };
+    /// Most time first.
+    pub fn finish(self) -> Vec<Origin> {
+        let trace = self.host_code.trace;
+        merge(
+            self.totals
+                .into_iter()
+                .map(|(key, (count, time))| Origin { location: location_of(trace, key), count, time })
+                .collect(),
+        )
+    }
+}
+
+#[inline]
+fn key_of(host_code: &HostCode, call: &HostCall) -> Key {
+    let trace = host_code.trace;
+    let Some(at) = call.span.map(|span| trace.locate(span)) else {
+        return Key { what: call.label, within: WithinKey::Nothing };
+    };
+    if let Some(line) = trace.run.as_ref().and_then(|run| run.line_of(trace.span(at).correlation?)) {
+        return Key { what: call.label, within: WithinKey::Line(line) };
+    }
+    let flattened = host_code.of(at.track);
+    let label_in = |lane| around(lane, call.time).map(|(_, span)| span.label);
+    // The outermost of PyTorch's own operators is the one that the user wrote.
+    let mut operator = None;
+    for span in operators_around(trace, host_code.damage, at.track, call.time).into_iter().flatten() {
+        operator = Some(span.label);
+        if Role::PyTorchOperator.fits(trace.name(&span)) {
+            break;
         }
-        let around =
-            |layer| layer_of(trace, at.track, layer).into_iter().flat_map(|id| enclosing(trace, id, call.time));
-        // The outermost `aten::` operator is the one that the user wrote.
-        let mut operator = None;
-        for span in around(Layer::Operators) {
-            operator = Some(span.label);
-            if trace.name(&span).starts_with("aten::") {
-                break;
-            }
-        }
-        let named = |range: &Span| trace.name(range).starts_with("aten::");
-        let operator = operator.or_else(|| around(Layer::Ranges).find(named).map(|range| range.label));
-        let stack = call.arguments.filter(|&id| operator.is_none() && self.stack_top(id).is_some());
-        let range = || around(Layer::Ranges).filter(|range| !names_a_step(trace.name(range)) && !named(range)).last();
-        let within = (stack.map(Within::Stack))
-            .or_else(|| self.users_frame(at.track, call.time).map(Within::Frame))
-            .or_else(|| range().map(|range| Within::Range(range.label)));
-        Site { what: operator.unwrap_or(call.label), within: within.unwrap_or(Within::Nothing) }
     }
-
-    /// The user's innermost frame in a recorded stack, or else its innermost frame of any kind.
-    fn stack_top(&mut self, id: ArgumentsId) -> Option<&str> {
-        let top = self.stacks.entry(id).or_insert_with(|| {
-            let arguments = self.trace.arguments.get(id);
-            let mut frames = arguments.get(Arguments::STACK)?.as_array()?.iter().filter_map(|frame| frame.as_str());
-            let python = frames.clone().find(|frame| is_users(frame)).map(file_and_line);
-            let native = || frames.clone().find_map(users_function);
-            python.or_else(native).or_else(|| frames.next().map(|frame| short_name(&file_and_line(frame))))
-        });
-        top.as_deref()
-    }
-
-    pub fn origin(&mut self, site: Site, count: usize, time: Nanos) -> Origin {
-        let labels = &self.trace.labels;
-        let name = |label| labels.name(labels.get(label).name);
-        let what = caption(labels, labels.get(site.what));
-        let place = match site.within {
-            Within::Nothing => what,
-            Within::Line(line) => {
-                let path = self.trace.run.as_ref().map_or("", |run| &run.path);
-                format!("{what} at {}:{line}", path.rsplit('/').next().unwrap_or(path))
-            }
-            Within::Stack(id) => format!("{what} in {}", self.stack_top(id).unwrap_or_default()),
-            Within::Frame(frame) => format!("{what} in {}", file_and_line(name(frame))),
-            Within::Range(range) => format!("{what} in \"{}\"", without_serial(name(range))),
-        };
-        let line = if let Within::Line(line) = site.within { Some(line) } else { None };
-        Origin { place: printable(&place).into_owned(), line, count, time }
-    }
-
-    /// Groups calls by where they come from, most time first.
-    pub fn group(&mut self, calls: impl Iterator<Item = (SpanRef, Nanos)>) -> Vec<Origin> {
-        let mut totals = HashMap::<Site, (usize, Nanos)>::default();
-        for (call, time) in calls {
-            let total = totals.entry(self.of(call)).or_default();
-            *total = (total.0 + 1, total.1 + time);
-        }
-        merge(totals.into_iter().map(|(site, (count, time))| self.origin(site, count, time)).collect())
-    }
+    let operator = operator.or_else(|| label_in(&flattened.operators));
+    let within = (trace.labels.get(call.label).site.filter(|_| operator.is_none()).map(WithinKey::Site))
+        .or_else(|| label_in(&flattened.frames).map(WithinKey::Frame))
+        .or_else(|| label_in(&flattened.ranges).map(WithinKey::Range));
+    Key { what: operator.unwrap_or(call.label), within: within.unwrap_or(WithinKey::Nothing) }
 }
 
-/// Adds up the origins that read the same, and puts those with the most time first.
+fn location_of(trace: &Trace, key: Key) -> Location {
+    let name = |label| trace.labels.name(trace.labels.get(label).name);
+    let within = match key.within {
+        WithinKey::Nothing => None,
+        WithinKey::Line(line) => {
+            let path = trace.run.as_ref().map_or("", |run| &run.path);
+            Some(Within::Scenario { file: path.rsplit('/').next().unwrap_or(path).to_owned(), line })
+        }
+        // The user's innermost frame, in Python if there is one, or else the innermost frame of any kind.
+        WithinKey::Site(site) => {
+            let frames = || trace.tables.frames_of(site);
+            let own = frames()
+                .find(|frame| frame.is_python() && is_users(frame))
+                .or_else(|| frames().find(|it| is_users(it)));
+            own.or(frames().next()).map(Within::frame)
+        }
+        WithinKey::Frame(frame) => Some(Within::frame(&Frame::parse(name(frame)))),
+        WithinKey::Range(range) => Some(Within::Range(without_serial(name(range)).to_owned())),
+    };
+    Location::Named { name: caption(&trace.labels, trace.labels.get(key.what)), within }
+}
+
+/// Adds up the origins that have one location, and puts those with the most time first.
 pub fn merge(mut origins: Vec<Origin>) -> Vec<Origin> {
-    origins.sort_by(|a, b| a.place.cmp(&b.place));
+    origins.sort_unstable_by(|a, b| a.location.cmp(&b.location));
     origins.dedup_by(|later, earlier| {
-        let is_same = later.place == earlier.place;
+        let is_same = later.location == earlier.location;
         if is_same {
             (earlier.count, earlier.time) = (earlier.count + later.count, earlier.time + later.time);
         }
@@ -181,16 +175,4 @@ pub fn merge(mut origins: Vec<Origin>) -> Vec<Origin> {
     });
     origins.sort_by_key(|origin| std::cmp::Reverse(origin.time));
     origins
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_users_own_frame_is_told_from_a_librarys() {
-        assert!(is_users("/home/me/train.py(41): step") && !is_users("torch/nn/modules/linear.py(124): forward"));
-        assert_eq!(users_function("int* thrust::copy<int*>(int*) [app+0x10]"), None);
-        assert_eq!(users_function("void solve<std::vector<int> >(int) [app+0x2]").unwrap(), "solve [app+0x2]");
-    }
 }

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 pub use split::{Gpu, Host, Split};
 use sweep::{Sweep, hull};
 
-use super::blocking::Blocking;
+use crate::execution::Blocking;
 use crate::trace::{Interval, Nanos, ProcessId, Source, Trace, partition_points};
 
 /// Spans that one task reads, few enough for its lists to stay in the cache.

@@ -1,7 +1,8 @@
 //! Measures the split of windows by reading every span in them.
 
 use super::Split;
-use crate::analysis::blocking::{Blocking, gallop};
+use crate::execution::Blocking;
+use crate::trace::gallop;
 use crate::trace::{Certainty, Interval, Kind, Lane, Layer, Nanos, Place, ProcessId, Trace, Track, TrackId};
 
 /// The lanes that say what the host and the GPU were doing.

@@ -5,7 +5,7 @@ mod ranges;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-pub use ranges::{Correlated, RangeTotal, by_range};
+pub use ranges::{RangeTotal, by_range};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -163,7 +163,7 @@ fn union_length(lanes: &[&Lane]) -> Nanos {
         return lane.total_before(lane.len());
     }
     let (mut length, mut covered_to) = (Nanos::ZERO, Nanos(i64::MIN));
-    for (lane, index) in in_start_order(lanes.iter().copied()) {
+    for (lane, index) in in_start_order(lanes.iter().map(|lane| lane.whole())) {
         let time = lanes[lane].time(index);
         if time.end > covered_to {
             length += time.end - time.start.max(covered_to);

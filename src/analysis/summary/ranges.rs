@@ -8,35 +8,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::Durations;
-use crate::trace::{
-    CallId, Interval, Kept, Kind, LabelId, Layer, Place, ProcessId, SpanRef, Trace, Track, TrackKey, without_serial,
-};
-
-/// The spans of some tracks, by correlation id.
-pub struct Correlated(Vec<(CallId, SpanRef)>);
-
-impl Correlated {
-    pub fn of(trace: &Trace, keep: impl Fn(&Track) -> bool) -> Self {
-        let mut spans = Vec::new();
-        for (id, track) in trace.tracks_with_ids().filter(|(_, track)| keep(track)) {
-            let call = |correlation| CallId { process: track.key.process, correlation };
-            spans.extend(trace.spans_of(id).filter_map(|(at, span)| Some((call(span.correlation?), at))));
-        }
-        spans.sort_by_key(|&(call, _)| call);
-        Self(spans)
-    }
-
-    /// Of nested calls that share an id, the outermost is first.
-    pub fn get(&self, call: CallId) -> impl Iterator<Item = SpanRef> {
-        let from = self.0.partition_point(|&(id, _)| id < call);
-        self.0[from..].iter().take_while(move |&&(id, _)| id == call).map(|&(_, at)| at)
-    }
-
-    pub fn sharing_id_with(&self, trace: &Trace, span: SpanRef) -> impl Iterator<Item = SpanRef> {
-        let process = trace.track(span.track).key.process;
-        trace.span(span).correlation.into_iter().flat_map(move |correlation| self.get(CallId { process, correlation }))
-    }
-}
+use crate::trace::{Interval, Kept, Kind, LabelId, Layer, Place, ProcessId, SpanRef, Trace, TrackKey, without_serial};
 
 /// Every range of one name.
 #[derive(Debug, Clone)]
@@ -63,28 +35,32 @@ pub fn by_range(trace: &Trace) -> Vec<RangeTotal<'_>> {
             }
         }
     }
-    let operations = Correlated::of(trace, |track| track.key.operations_of().is_some());
-    let threads: Vec<_> = trace.tracks().iter().filter(|track| track.key.calls_of().is_some()).collect();
+    let streams = trace.tracks_with_ids().filter(|(_, track)| track.key.operations_of().is_some());
+    let launched =
+        streams.flat_map(|(track, _)| trace.spans_of(track)).filter_map(|(at, _)| Some((trace.call_of(at)?, at)));
+    let mut launched: Vec<(SpanRef, SpanRef)> = launched.collect();
+    launched.sort();
+    let threads: Vec<_> = trace.tracks_with_ids().filter(|(_, track)| track.key.calls_of().is_some()).collect();
     let total = |(name, (durations, uses)): (_, (_, Uses))| {
-        let (mut contents, mut ids) = (BTreeMap::<LabelId, Durations>::new(), Vec::new());
+        let mut contents = BTreeMap::<LabelId, Durations>::new();
         let uses: HashMap<_, _> = uses.into_iter().map(|(owner, times)| (owner, Kept::new(None, times))).collect();
-        for &track in &threads {
+        for &(id, track) in &threads {
             let TrackKey { process, place, .. } = track.key;
             let Some(times) = uses.get(&(process, Some(place))).or(uses.get(&(process, None))) else { continue };
             let times = &times.intervals;
-            for (lane, time) in track.lanes().iter().flat_map(|lane| times.iter().map(move |&time| (lane, time))) {
-                let calls = lane.touching(time).map(|index| lane.span(index));
-                for call in calls.filter(|call| time.contains(call.time.start) && trace.label(call).kind == Kind::Call)
-                {
-                    contents.entry(call.label).or_default().add(call.time.duration());
-                    ids.extend(call.correlation.map(|correlation| CallId { process, correlation }));
+            for ((lane, calls), time) in
+                (0..).zip(track.lanes()).flat_map(|lane| times.iter().map(move |&time| (lane, time)))
+            {
+                let inside = calls.touching(time).filter(|&index| time.contains(calls.starts()[index]));
+                for at in inside.map(|index| SpanRef { track: id, lane, index: index as u32 }) {
+                    let work =
+                        launched[launched.partition_point(|&(call, _)| call < at)..].iter().take_while(|it| it.0 == at);
+                    let call = Some(trace.span(at)).filter(|call| trace.label(call).kind == Kind::Call);
+                    for span in call.into_iter().chain(work.map(|&(_, work)| trace.span(work))) {
+                        contents.entry(span.label).or_default().add(span.time.duration());
+                    }
                 }
             }
-        }
-        ids.sort();
-        ids.dedup();
-        for operation in ids.into_iter().flat_map(|id| operations.get(id)).map(|at| trace.span(at)) {
-            contents.entry(operation.label).or_default().add(operation.time.duration());
         }
         RangeTotal { name, durations, contents: contents.into_iter().collect() }
     };

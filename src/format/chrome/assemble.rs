@@ -13,9 +13,10 @@ use super::metadata::{Header, Metadata};
 use super::pairs;
 use super::placer::Placer;
 use crate::format::unrecorded::Doubted;
+use crate::format::upgrade;
 use crate::format::{Damage, Problem, limits, stopped, unrecorded};
 use crate::trace::{
-    Action, CallId, Correlation, Dependency, Kind, LabelId, Nanos, Place, ProcessId, Relation, Span, Trace,
+    CallId, Correlation, Dependency, Effect, Kind, LabelId, Nanos, Place, ProcessId, Relation, Span, Tables, Trace,
     TraceBuilder, TrackKey, printable,
 };
 
@@ -38,6 +39,7 @@ pub fn assemble(document: Document) -> Result<Trace, Problem> {
 
     let exported = metadata.exported.take();
     let (mut builder, is_own_export) = (TraceBuilder::default(), exported.is_some());
+    let is_version_1 = exported.as_ref().is_some_and(|exported| exported.version.is_none());
     let (mut run, mut zero) = (None, Nanos::ZERO);
     match exported {
         Some(exported) => (builder.meta, run, zero) = (exported.meta, exported.run, exported.shift),
@@ -54,7 +56,11 @@ pub fn assemble(document: Document) -> Result<Trace, Problem> {
         }
     }
     builder.arguments = events.arguments;
-    builder.dependencies = std::mem::take(&mut metadata.dependencies);
+    let processes = builder.meta.processes.len() as u32;
+    if builder.tables.append(&metadata.tables, |call| (call.process.0 < processes).then_some(call)).is_none() {
+        builder.tables = Tables::default();
+        events.damage.damaged += 1;
+    }
 
     let mut placer = Placer::new(&mut builder.meta, &meanings, &events.spans, &metadata, &header);
     let homes: Vec<_> = meanings.iter().map(|meaning| placer.home(meaning)).collect();
@@ -102,7 +108,7 @@ pub fn assemble(document: Document) -> Result<Trace, Problem> {
     }
     let mut trace = builder.finish_within(limits::ROWS).ok_or(Problem::TooManyRows)?;
     trace.run = run;
-    Ok(trace)
+    Ok(if is_version_1 { upgrade::from_version_1(trace) } else { trace })
 }
 
 /// Too many threads are refused before each has cost a meaning, a name and a track.
@@ -211,9 +217,9 @@ fn add_syncs(
             relations.extend(call_id(process, record).map(|record| (record, Relation::RecordsEvent { stream })));
         }
         // CUPTI reports a query as a sync too, but a query waits for nothing.
-        if !call.is_some_and(|(call, _)| Action::of(&call.name) == Action::Query) {
+        if !call.is_some_and(|(call, _)| Effect::of(&call.name) == Effect::Query) {
             relations.extend(id.map(|id| (id, relation)));
         }
     }
-    builder.dependencies.extend(relations.into_iter().map(|(call, relation)| Dependency { call, relation }));
+    builder.tables.dependencies.extend(relations.into_iter().map(|(call, relation)| Dependency { call, relation }));
 }

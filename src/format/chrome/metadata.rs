@@ -4,17 +4,21 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::batch::Events;
 use super::description::{Description, Field, Id, Row};
 use crate::format::{cupti, form, limits};
-use crate::trace::{Dependency, DeviceId, DeviceInfo, Meta, Nanos, Place, ProcessId, Run};
+use crate::trace::tables::{self, Tables};
+use crate::trace::{Bytes, DeviceId, DeviceInfo, Meta, Nanos, Place, ProcessId, Run};
 
 /// The names of the metadata events that carry what Chrome's format has no word for. Viewers pass over them.
 pub const TRACE_EVENT: &str = "cuwhy_trace";
 pub const ROW_EVENT: &str = "cuwhy_row";
-pub const DEPENDENCY_EVENT: &str = "cuwhy_dependency";
+pub const TABLE_EVENT: &str = "cuwhy_table";
+/// Version 1 wrote one of these for each row of what is now the table of dependencies.
+const DEPENDENCY_EVENT: &str = "cuwhy_dependency";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -23,6 +27,21 @@ pub struct ExportedTrace {
     pub run: Option<Run>,
     /// What was added to every time, since Perfetto drops negative ones.
     pub shift: Nanos,
+    /// That of `.cuwhy` files. Version 1 gave none.
+    pub version: Option<u32>,
+}
+
+/// Some rows of one table.
+#[derive(Serialize, Deserialize)]
+pub struct ExportedRows<'a, Rows> {
+    pub table: &'a str,
+    pub rows: Rows,
+}
+
+impl tables::Reader for &RawValue {
+    fn rows<R: tables::Row>(self) -> Option<Vec<R>> {
+        serde_json::from_str(self.get()).ok()
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,7 +58,7 @@ pub struct Metadata {
     pub has_rocprof_sections: bool,
     pub exported: Option<ExportedTrace>,
     pub exported_rows: HashMap<Row, (ProcessId, Place)>,
-    pub dependencies: Vec<Dependency>,
+    pub tables: Tables,
 }
 
 impl Metadata {
@@ -75,11 +94,11 @@ impl Metadata {
                 known(process)?;
                 self.exported_rows.insert(description.row(), (process, place));
             }
-            DEPENDENCY_EVENT => {
-                let dependency: Dependency = serde_json::from_slice(arguments).ok()?;
-                known(dependency.call.process)?;
-                self.dependencies.push(dependency);
+            TABLE_EVENT => {
+                let ExportedRows::<&RawValue> { table, rows } = serde_json::from_slice(arguments).ok()?;
+                self.tables.read(table, rows)?;
             }
+            DEPENDENCY_EVENT => self.tables.dependencies.push(serde_json::from_slice(arguments).ok()?),
             _ => {}
         }
         Some(())
@@ -127,6 +146,8 @@ impl Header<'_> {
                 name: properties["name"].as_str().unwrap_or_default().to_owned(),
                 multiprocessors: either("numSms", "multiProcessorCount"),
                 threads_per_multiprocessor: either("maxThreadsPerMultiprocessor", "maxThreadsPerMultiProcessor"),
+                registers_per_multiprocessor: number(&properties["regsPerMultiprocessor"]),
+                shared_per_multiprocessor: number(&properties["sharedMemPerMultiprocessor"]).map(Bytes),
                 ..DeviceInfo::default()
             };
             Some((DeviceId(number(&properties["id"])?), info))

@@ -9,11 +9,13 @@ use foldhash::HashMap;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::metadata::{DEPENDENCY_EVENT, ExportedRow, ExportedTrace, ROW_EVENT, TRACE_EVENT};
+use super::metadata::{ExportedRow, ExportedRows, ExportedTrace, ROW_EVENT, TABLE_EVENT, TRACE_EVENT};
 use super::scan;
 use crate::format::form::Form;
+use crate::format::native;
+use crate::trace::tables;
 use crate::trace::{
-    Api, CallId, Gpus, Kind, Label, Layer, Nanos, Place, PrintableJson, Run, Shape, Source, Span, SpanRef, Trace,
+    Api, Frame, Gpus, Kind, Label, Layer, Nanos, Place, PrintableJson, Run, Shape, Source, Span, SpanRef, Trace,
     TrackId, TrackKey,
 };
 
@@ -25,16 +27,14 @@ pub fn write(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
         write!(out, r#""baseTimeNanoseconds":{},"#, (epoch - shift).0)?;
     }
     let run = trace.run.as_ref().map(|run| Run { other_passes: Vec::new(), ..run.clone() });
-    let about = ExportedTrace { meta: trace.meta.clone(), run, shift };
+    let about = ExportedTrace { meta: trace.meta.clone(), run, shift, version: Some(native::VERSION) };
     write!(out, "\"traceEvents\":[\n{{\"ph\":\"M\",\"name\":\"{TRACE_EVENT}\",\"pid\":1,\"tid\":1,\"args\":")?;
     serde_json::to_writer(&mut *out, &about)?;
     out.write_all(b"}")?;
 
     let mut writer = Writer { trace, out, shift, first_rows: Vec::new(), line: Vec::new() };
     writer.rows()?;
-    for dependency in &trace.dependencies {
-        writer.metadata(DEPENDENCY_EVENT, Row { pid: 1, tid: 1 }, dependency)?;
-    }
+    trace.tables.write(&mut writer)?;
     writer.spans()?;
     writer.flows()?;
     out.write_all(b"\n]}\n")
@@ -53,6 +53,16 @@ struct Writer<'a> {
     /// The row of each track's first lane. Its other lanes follow it.
     first_rows: Vec<Row>,
     line: Vec<u8>,
+}
+
+impl tables::Writer for Writer<'_> {
+    type Error = io::Error;
+
+    /// In pieces, since readers limit the size of an event.
+    fn table<R: tables::Row>(&mut self, table: &'static str, rows: &[R]) -> io::Result<()> {
+        rows.chunks(256)
+            .try_for_each(|rows| self.metadata(TABLE_EVENT, Row { pid: 1, tid: 1 }, &ExportedRows { table, rows }))
+    }
 }
 
 impl Writer<'_> {
@@ -153,16 +163,11 @@ impl Writer<'_> {
     /// An arrow from each call to each operation that it launched.
     fn flows(&mut self) -> io::Result<()> {
         let trace = self.trace;
-        let correlated = |wanted: fn(Kind) -> bool| {
-            let work = trace.tracks_with_ids().filter(|(_, track)| track.key.layer == Layer::Work);
-            work.flat_map(move |(id, track)| {
-                trace.spans_of(id).filter(move |(_, span)| wanted(trace.label(span).kind)).filter_map(|(at, span)| {
-                    Some((CallId { process: track.key.process, correlation: span.correlation? }, (at, span.time.start)))
-                })
-            })
-        };
-        let calls: HashMap<_, _> = correlated(|kind| kind == Kind::Call).collect();
-        let launches = correlated(Kind::is_gpu_operation).filter_map(|(id, work)| Some((*calls.get(&id)?, work)));
+        let streams = trace.tracks_with_ids().filter(|(_, track)| track.key.operations_of().is_some());
+        let launches = streams.flat_map(|(track, _)| trace.spans_of(track)).filter_map(|(at, work)| {
+            let call = trace.call_of(at)?;
+            Some(((call, trace.span(call).time.start), (at, work.time.start)))
+        });
         for (id, (call, work)) in (1..).zip(launches) {
             let ends: [(&[u8], _); 2] = [
                 (br#""ph":"s","cat":"ac2g","name":"launch""#, call),
@@ -204,14 +209,13 @@ impl Template {
             put("stream", json!(stream.number));
         }
         match label.shape {
-            Shape::None => {}
+            Shape::None | Shape::Gap(_) => {}
             Shape::Call { .. } => put("driver call", json!(form.driver_call)),
             Shape::Kernel(launch) => {
                 put("grid", json!(launch.grid));
                 put("block", json!(launch.block));
                 put("registers per thread", json!(launch.registers));
-                let shared = launch.static_shared.zip(launch.dynamic_shared);
-                put("shared memory", json!(shared.map(|(fixed, dynamic)| fixed.0.saturating_add(dynamic.0))));
+                put("shared memory", json!(launch.shared()));
             }
             Shape::Copy(transfer) => {
                 put("bytes", json!(transfer.bytes));
@@ -220,6 +224,7 @@ impl Template {
             }
             Shape::Memset { bytes, .. } => put("bytes", json!(bytes)),
         }
+        put("stack", json!(label.site.map(|site| Vec::from_iter(trace.tables.frames_of(site).map(Frame::to_string)))));
         put("timing", json!(label.certainty.caveat()));
         let (category, name) = (category(label, key.place), json!(trace.labels.name(label.name)));
         Self {

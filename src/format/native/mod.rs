@@ -1,10 +1,11 @@
 //! `.cuwhy`, our own format. docs/formats.md gives the layout, and the samples in tests/data pin it.
 //!
 //! What is small is JSON, so fields can be added and are found by name. What is large is postcard: the order of the
-//! fields in this folder's structs *is* the format, and no other type's order matters.
+//! fields in this folder's structs and in the tables' rows *is* the format.
 
 mod columns;
-mod dependencies;
+mod sections;
+mod version_1;
 
 use std::io::{self, Write};
 
@@ -15,27 +16,29 @@ use serde::{Deserialize, Serialize};
 use self::columns::Columns;
 use super::content::Content;
 use super::form::{self, Form};
-use super::{Problem, ReadOptions, limits};
-use crate::trace::{Layer, Meta, Run, Trace, TraceBuilder, Track, TrackKey};
+use super::{Problem, ReadOptions, limits, upgrade};
+use crate::trace::{Layer, Meta, Run, Tables, Trace, TraceBuilder, Track, TrackKey, printable};
 
 /// As in PNG, the first byte isn't text and the line ending shows a transfer that rewrote line endings.
 pub(super) const MAGIC: &[u8] = b"\x89CUWHY\r\n";
-const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 const COMPRESSION_LEVEL: i32 = 3;
 
 /// One trace. A file holds the trace that is shown, then a scenario's other passes.
-#[derive(Serialize, Deserialize)]
+#[derive(Default)]
 struct Pass<'a> {
     /// An `About`.
     about: &'a str,
     names: Vec<&'a str>,
     /// Indices into `names` and `About::forms`.
     labels: Vec<(u32, u32)>,
-    dependencies: Vec<dependencies::Stored>,
     /// As `Arguments::blocks` gives them, so that they are never unpacked to open a file.
     arguments: Vec<(u32, &'a [u8])>,
     /// The lanes of each of `About::tracks`.
     tracks: Vec<Vec<Columns<&'a [u8]>>>,
+    tables: Tables,
+    /// Sections from a later release.
+    unknown: Vec<&'a str>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -74,23 +77,24 @@ fn encode(trace: &Trace, body: Vec<u8>) -> io::Result<Vec<u8>> {
         about: &about,
         names: trace.labels.names().collect(),
         labels,
-        dependencies: trace.dependencies.iter().map(dependencies::encode).collect(),
         arguments: arguments.iter().map(|(count, packed)| (*count, &packed[..])).collect(),
         tracks: tracks.iter().map(|lanes| lanes.iter().map(Columns::borrowed).collect()).collect(),
+        ..Pass::default()
     };
-    postcard::to_extend(&pass, body).map_err(io::Error::other)
+    sections::put(&pass, &trace.tables, body).map_err(io::Error::other)
 }
 
 pub(super) fn read(mut content: Content, options: ReadOptions) -> Result<Trace, Problem> {
     let mut file = Vec::new();
     content.copy_to(&mut file)?;
-    let body = unpack(&file)?;
+    let (version, body) = unpack(&file)?;
     drop(file);
     let (mut rest, mut passes) = (&body[..], Vec::new());
     while !rest.is_empty() {
         let pass;
-        (pass, rest) = postcard::take_from_bytes(rest).map_err(|_| INCONSISTENT)?;
-        passes.push(decode(pass, options).ok_or(INCONSISTENT)?);
+        (pass, rest) = if version == 1 { version_1::take(rest) } else { sections::take(rest) }.ok_or(INCONSISTENT)?;
+        let pass = decode(pass, options).ok_or(INCONSISTENT)?;
+        passes.push(if version == 1 { upgrade::from_version_1(pass) } else { pass });
     }
     let mut passes = passes.into_iter();
     let mut trace = passes.next().ok_or(INCONSISTENT)?;
@@ -103,7 +107,8 @@ pub(super) fn read(mut content: Content, options: ReadOptions) -> Result<Trace, 
 const INCONSISTENT: Problem = Problem::Corrupt("its parts don't agree");
 const BAD_CHECKSUM: Problem = Problem::Corrupt("it is cut off, or its checksum doesn't match");
 
-fn unpack(file: &[u8]) -> Result<Vec<u8>, Problem> {
+/// The version, and the body.
+fn unpack(file: &[u8]) -> Result<(u32, Vec<u8>), Problem> {
     let (version, rest) = file[MAGIC.len()..].split_first_chunk().ok_or(BAD_CHECKSUM)?;
     // Before the checksum, which a later version may work out differently.
     let found = u32::from_le_bytes(*version);
@@ -119,7 +124,7 @@ fn unpack(file: &[u8]) -> Result<Vec<u8>, Problem> {
     if size > limit.0 {
         return Err(Problem::TooLarge(limit));
     }
-    zstd::bulk::decompress(frame, size as usize).map_err(|_| INCONSISTENT)
+    Ok((found, zstd::bulk::decompress(frame, size as usize).map_err(|_| INCONSISTENT)?))
 }
 
 /// `None` where an index or a time is out of range: a checksum only proves that the file is as its writer left it.
@@ -136,8 +141,12 @@ fn decode(pass: Pass<'_>, options: ReadOptions) -> Option<Trace> {
         Some((form.intern(pass.names.get(name as usize)?, &mut builder.labels), Layer::of(form.kind)))
     };
     let labels: Vec<_> = pass.labels.iter().map(label).collect::<Option<_>>()?;
-    let dependency = |stored| dependencies::decode(stored).filter(|found| found.call.process.0 < process_count);
-    builder.dependencies = pass.dependencies.iter().map(dependency).collect::<Option<_>>()?;
+    builder.tables.append(&pass.tables, |call| (call.process.0 < process_count).then_some(call))?;
+    let unread = pass
+        .unknown
+        .iter()
+        .map(|name| format!("its \"{}\" are from a newer cuwhy, and were left out", printable(name)));
+    builder.meta.warnings.extend(unread);
     if !options.skip_arguments {
         pass.arguments.iter().for_each(|&(count, packed)| builder.arguments.push_block(count, packed.into()));
     }

@@ -7,8 +7,8 @@ use super::reader::{Reader, Tool, correlation, device_id, pid_of, stream_id};
 use crate::format::cupti;
 use crate::format::unrecorded::Untimed;
 use crate::trace::{
-    ArgumentsId, Bytes, Cancelled, Kind, Label, LabelId, LaunchShape, Memory, NameId, Place, Shape, Span, StreamId,
-    TrackKey, TrackSlot, Transfer,
+    ArgumentsId, Bytes, Cancelled, Gap, Kind, Label, LabelId, LaunchShape, Memory, NameId, Place, Shape, Span,
+    StreamId, TrackKey, TrackSlot, Transfer,
 };
 
 /// The columns that every table here starts with, and then its own.
@@ -27,8 +27,18 @@ pub fn read(reader: &mut Reader) -> Result<Vec<Untimed>, Cancelled> {
     streams.copies("CUPTI_ACTIVITY_KIND_MEMCPY")?;
     streams.copies("CUPTI_ACTIVITY_KIND_MEMCPY2")?;
     streams.memsets()?;
-    streams.notes("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", Label::WHOLE_GRAPH, Kind::Unrecorded)?;
-    streams.notes("CUPTI_ACTIVITY_KIND_GRAPH_HOST_NODE_AND_HOST_LAUNCH", "Host function", Kind::HostFunction)?;
+    streams.notes(
+        "CUPTI_ACTIVITY_KIND_GRAPH_TRACE",
+        Gap::WholeGraph.name(),
+        Kind::Unrecorded,
+        Shape::Gap(Gap::WholeGraph),
+    )?;
+    streams.notes(
+        "CUPTI_ACTIVITY_KIND_GRAPH_HOST_NODE_AND_HOST_LAUNCH",
+        "Host function",
+        Kind::HostFunction,
+        Shape::None,
+    )?;
     Ok(streams.untimed)
 }
 
@@ -61,6 +71,7 @@ impl Streams<'_, '_> {
             };
             let shape = x.number::<u32>().map_or(Shape::None, |_| {
                 Shape::Kernel(LaunchShape {
+                    total_shared: None,
                     grid: [x, y, z].map(|size| size.number().unwrap_or(1)),
                     block: [block_x, block_y, block_z].map(|size| size.number().unwrap_or(1)),
                     registers: registers.number(),
@@ -112,10 +123,10 @@ impl Streams<'_, '_> {
         })
     }
 
-    fn notes(&mut self, table: &str, name: &str, kind: Kind) -> Result<(), Cancelled> {
+    fn notes(&mut self, table: &str, name: &str, kind: Kind, shape: Shape) -> Result<(), Cancelled> {
         self.reader.database.scan(table, columns!["?graphId"], |row| {
             let [.., graph] = row;
-            let label = self.reader.builder.labels.add(name, kind, Shape::None);
+            let label = self.reader.builder.labels.add(name, kind, shape);
             let arguments = self.reader.arguments([("graph id", graph)]);
             self.add(&row, kind, label, arguments);
         })

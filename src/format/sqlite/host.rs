@@ -1,5 +1,7 @@
 //! The tables of host threads: CUDA calls, NVTX, library and system calls, and overhead.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashMap;
 
 use super::database::Value;
@@ -7,8 +9,8 @@ use super::reader::{Reader, Tool, correlation, pid_of, thread_of};
 use super::waits::{Call, Calls, row_name};
 use crate::format::cupti;
 use crate::trace::{
-    Action, Api, Arguments, CallId, Cancelled, Interval, Kind, LabelId, Nanos, Place, ProcessId, Shape, Span, ThreadId,
-    TrackKey, TrackSlot,
+    Api, CallId, Cancelled, Effect, Frame, Interval, Kind, LabelId, Nanos, Place, ProcessId, Shape, SiteId,
+    SiteInterner, Span, ThreadId, TrackKey, TrackSlot,
 };
 
 /// Reads every host table, and gives the calls that may have a sync row.
@@ -51,18 +53,22 @@ fn is_system_wait(name: &str) -> bool {
     parts.iter().any(|part| name.contains(part))
 }
 
-/// Each backtrace's frames, innermost first.
-type Stacks = HashMap<i64, Vec<(i64, String)>>;
+/// The site of each backtrace.
+type Stacks = HashMap<i64, SiteId>;
 
-fn stacks(reader: &Reader) -> Result<Stacks, Cancelled> {
-    let mut stacks = Stacks::default();
+fn stacks(reader: &mut Reader) -> Result<Stacks, Cancelled> {
+    let mut stacks = BTreeMap::<i64, Vec<(i64, Frame)>>::new();
     reader.database.scan("CUDA_CALLCHAINS", ["?id", "?stackDepth", "?symbol"], |[id, depth, symbol]| {
         if let (Some(id), Some(depth), Some(symbol)) = (id.number(), depth.number(), reader.text(symbol)) {
-            stacks.entry(id).or_default().push((depth, symbol.into_owned()));
+            stacks.entry(id).or_default().push((depth, Frame::parse(&symbol)));
         }
     })?;
-    stacks.values_mut().for_each(|frames| frames.sort());
-    Ok(stacks)
+    let mut sites = SiteInterner::default();
+    let site = |(id, mut frames): (i64, Vec<_>)| {
+        frames.sort();
+        Some((id, sites.intern(&mut reader.builder.tables, frames.into_iter().map(|(_, frame)| frame))?))
+    };
+    Ok(stacks.into_iter().filter_map(site).collect())
 }
 
 fn read_calls(
@@ -78,7 +84,7 @@ fn read_calls(
     };
     let columns =
         ["start", "end", "processId", thread_column, "correlationId", name_column, "?returnValue", "?callchainId"];
-    let mut labels: HashMap<i64, (LabelId, Option<Action>)> = HashMap::default();
+    let mut labels: HashMap<i64, (LabelId, Option<Effect>)> = HashMap::default();
     let mut slots: HashMap<(Option<u32>, ThreadId), (ProcessId, TrackSlot)> = HashMap::default();
     reader.database.scan(table, columns, |[start, end, pid, thread, call, name, status, stack]| {
         let Some(time) = reader.time(start, end) else { return };
@@ -90,27 +96,24 @@ fn read_calls(
             let process = reader.process(pid);
             (process, reader.builder.slot(TrackKey::new(process, Place::Thread(thread), Kind::Call)))
         });
-        let (label, action) = match name.number() {
+        let (label, effect) = match name.number() {
             Some(id) => *labels.entry(id).or_insert_with(|| call_label(reader, table_api, name)),
             None => call_label(reader, table_api, name),
         };
-        let arguments = match stack.number().and_then(|id| stacks.get(&id)) {
-            None => reader.arguments([("return value", status)]),
-            Some(frames) => {
-                let stack = (Arguments::STACK, frames.iter().map(|(_, symbol)| symbol.as_str()).collect());
-                let status = status.number::<i64>().filter(|&code| code != 0).map(|code| ("return value", code.into()));
-                Some(reader.store_arguments(status.into_iter().chain([stack])))
-            }
+        let label = match stack.number().and_then(|id| stacks.get(&id)) {
+            Some(&site) => reader.builder.labels.at_site(label, site),
+            None => label,
         };
+        let arguments = reader.arguments([("return value", status)]);
         let correlation = correlation(call);
-        if let (Some(action), Some(correlation)) = (action, correlation) {
-            calls.insert(CallId { process, correlation }, Call { action, thread });
+        if let (Some(effect), Some(correlation)) = (effect, correlation) {
+            calls.insert(CallId { process, correlation }, Call { effect, thread });
         }
         reader.builder.push(slot, Span { time, label, correlation, arguments });
     })
 }
 
-fn call_label(reader: &mut Reader, table_api: Api, name: Value) -> (LabelId, Option<Action>) {
+fn call_label(reader: &mut Reader, table_api: Api, name: Value) -> (LabelId, Option<Effect>) {
     let (name, api) = match (reader.tool, name.id()) {
         (Tool::Nvprof, Some(id)) => {
             (cupti::callback_name(table_api, id).map_or_else(|| format!("CUDA call {id}"), str::to_owned), table_api)
@@ -122,8 +125,8 @@ fn call_label(reader: &mut Reader, table_api: Api, name: Value) -> (LabelId, Opt
             (name, api)
         }
     };
-    let action = Some(Action::of(&name)).filter(|&action| row_name(action).is_some());
-    (reader.builder.labels.add(&name, Kind::Call, Shape::Call { api, driver_call: None }), action)
+    let effect = Some(Effect::of(&name)).filter(|&effect| row_name(effect).is_some());
+    (reader.builder.labels.add(&name, Kind::Call, Shape::Call { api, driver_call: None }), effect)
 }
 
 /// A table whose rows are a time, a thread and a name.

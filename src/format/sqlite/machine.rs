@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::database::Value;
 use super::reader::{Reader, Tool, device_id, pid_of, stream_id, thread_of, word};
 use crate::format::cupti;
-use crate::trace::{Cancelled, DeviceId, DeviceInfo, GpuUuid, StreamId, StreamInfo, StreamKind};
+use crate::trace::{Bytes, Cancelled, DeviceId, DeviceInfo, GpuUuid, StreamId, StreamInfo, StreamKind};
 
 pub fn read_contexts(reader: &mut Reader) -> Result<(), Cancelled> {
     for table in CONTEXT_TABLES {
@@ -75,18 +75,28 @@ fn describe_devices(reader: &mut Reader) -> Result<(), Cancelled> {
     let mut gpus = BTreeMap::new();
     for table in ["TARGET_INFO_GPU", "CUPTI_ACTIVITY_KIND_DEVICE"] {
         let (multiprocessors, warps) = ("smCount|numMultiprocessors", "maxWarpsPerSm|maxWarpsPerMultiprocessor");
-        let columns = ["id", "name", multiprocessors, warps, "uuid", "busLocation"];
-        reader.database.scan(table, columns, |[id, name, multiprocessors, warps, uuid, bus]| {
-            let info = DeviceInfo {
-                name: reader.text(name).unwrap_or_default().into_owned(),
-                multiprocessors: multiprocessors.number::<u16>().map(u32::from).filter(|&count| count > 0),
-                threads_per_multiprocessor: warps.number::<u16>().filter(|&n| n > 0).map(|n| u32::from(n) * WARP),
-                uuid: uuid_of(uuid),
-                bus: reader.text(bus).filter(|bus| !bus.is_empty()).map(|bus| bus.to_lowercase()),
-                machine_index: None,
-            };
-            gpus.extend(id.id().map(|id| (id, info)));
-        })?;
+        let (blocks, registers) =
+            ("maxBlocksPerSm|maxBlocksPerMultiprocessor", "maxRegistersPerSm|maxRegistersPerMultiprocessor");
+        let shared = "maxShmemPerSm|maxSharedMemoryPerMultiprocessor";
+        let columns = ["id", "name", multiprocessors, warps, blocks, registers, shared, "uuid", "busLocation"];
+        reader.database.scan(
+            table,
+            columns,
+            |[id, name, multiprocessors, warps, blocks, registers, shared, uuid, bus]| {
+                let info = DeviceInfo {
+                    name: reader.text(name).unwrap_or_default().into_owned(),
+                    multiprocessors: multiprocessors.number::<u16>().map(u32::from).filter(|&count| count > 0),
+                    threads_per_multiprocessor: warps.number::<u16>().filter(|&n| n > 0).map(|n| u32::from(n) * WARP),
+                    blocks_per_multiprocessor: blocks.id(),
+                    registers_per_multiprocessor: registers.id(),
+                    shared_per_multiprocessor: shared.id().map(|bytes| Bytes(bytes.into())),
+                    uuid: uuid_of(uuid),
+                    bus: reader.text(bus).filter(|bus| !bus.is_empty()).map(|bus| bus.to_lowercase()),
+                    machine_index: None,
+                };
+                gpus.extend(id.id().map(|id| (id, info)));
+            },
+        )?;
     }
     let mut visible = BTreeMap::new();
     reader.database.scan(

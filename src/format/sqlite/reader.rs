@@ -150,12 +150,8 @@ impl<'a> Reader<'a> {
         if fields.iter().all(|(_, value)| matches!(value, Value::Null | Value::Integer(0))) {
             return None;
         }
-        Some(self.store_arguments(fields.iter().filter_map(|&(key, value)| Some((key, json(value)?)))))
-    }
-
-    pub fn store_arguments<'k>(&mut self, fields: impl Iterator<Item = (&'k str, serde_json::Value)>) -> ArgumentsId {
-        let object = serde_json::Value::from_iter(fields).to_string();
-        *self.arguments.entry(object).or_insert_with_key(|object| self.builder.arguments.push(object))
+        let object = serde_json::Value::from_iter(fields.iter().filter_map(|&(key, value)| Some((key, json(value)?))));
+        Some(*self.arguments.entry(object.to_string()).or_insert_with_key(|object| self.builder.arguments.push(object)))
     }
 
     pub fn add_to_thread(&mut self, (process, thread): (ProcessId, ThreadId), span: Span) {

@@ -7,31 +7,31 @@ use foldhash::HashMap;
 use super::database::Value;
 use super::reader::{Reader, call_id, pid_of, stream_id};
 use crate::trace::{
-    Action, CallId, Cancelled, Correlation, Dependency, Kind, Place, ProcessId, Relation, Shape, Span, StreamId,
+    CallId, Cancelled, Correlation, Dependency, Effect, Kind, Place, ProcessId, Relation, Shape, Span, StreamId,
     ThreadId,
 };
 
 /// From `CUpti_ActivitySynchronizationType`. Some exports give a stream sync the type of an event wait, so the call's
 /// name is the better witness, and a wait with no event is a sync.
-fn action_of(sync_type: Value, event: Value) -> Option<Action> {
+fn effect_of(sync_type: Value, event: Value) -> Option<Effect> {
     match sync_type.id()? {
-        1 => Some(Action::EventSync),
-        2 if event.id().is_some() => Some(Action::StreamWaitEvent),
-        2 | 3 => Some(Action::StreamSync),
-        4 => Some(Action::DeviceSync),
+        1 => Some(Effect::EventSync),
+        2 if event.id().is_some() => Some(Effect::StreamWaitEvent),
+        2 | 3 => Some(Effect::StreamSync),
+        4 => Some(Effect::DeviceSync),
         _ => None,
     }
 }
 
 /// CUPTI writes a sync row for a query too, though it waits for nothing.
-pub fn row_name(action: Action) -> Option<&'static str> {
-    action.wait_name().or((action == Action::Query).then_some("Query"))
+pub fn row_name(effect: Effect) -> Option<&'static str> {
+    effect.wait_name().or((effect == Effect::Query).then_some("Query"))
 }
 
 /// A call that has a sync row.
 #[derive(Debug, Clone, Copy)]
 pub struct Call {
-    pub action: Action,
+    pub effect: Effect,
     pub thread: ThreadId,
 }
 
@@ -72,12 +72,12 @@ pub fn read(reader: &mut Reader, calls: &Calls) -> Result<(), Cancelled> {
         let stream = stream_id(device, stream);
         let id = call_id(process, call);
         let call = id.and_then(|id| calls.get(&id));
-        let action = call.map(|call| call.action).or(action_of(sync_type, event));
-        let Some((action, name)) = action.zip(action.and_then(row_name)) else { return };
+        let effect = call.map(|call| call.effect).or(effect_of(sync_type, event));
+        let Some((effect, name)) = effect.zip(effect.and_then(row_name)) else { return };
         if let Some(id) = id {
             let (record, recorded_in) = records.find(id, event, event_use).unzip();
-            let relation = Relation::of_wait(action, Some(device), stream, record, recorded_in);
-            reader.builder.dependencies.extend(relation.map(|relation| Dependency { call: id, relation }));
+            let relation = Relation::of_wait(effect, Some(device), stream, record, recorded_in);
+            reader.builder.tables.dependencies.extend(relation.map(|relation| Dependency { call: id, relation }));
         }
         // These rows are timed on the host, so they go with their thread wherever it is known.
         let place = call.map(|call| Place::Thread(call.thread)).or(stream.map(Place::Stream));
@@ -97,7 +97,7 @@ fn read_records(reader: &mut Reader) -> Result<Records, Cancelled> {
         let process = reader.process(pid_of(pid));
         let stream = stream_id(reader.device_of_context(process, context, device), stream);
         let (Some(call), Some(stream)) = (call_id(process, call), stream) else { return };
-        reader.builder.dependencies.push(Dependency { call, relation: Relation::RecordsEvent { stream } });
+        reader.builder.tables.dependencies.push(Dependency { call, relation: Relation::RecordsEvent { stream } });
         if let Some(event) = event.id() {
             records.by_call.insert((process, event, call.correlation), stream);
             let number = event_use.id().filter(|&number| number != 0);

@@ -1,128 +1,157 @@
-//! Host threads: each call spends its own time, is issued to the graph, and returns when its hold lets it.
+//! Host threads: each call spends its own time, is issued to the ordering rules, and returns when its hold lets it.
 
-use super::staging::Pipeline;
-use super::{Engine, Event, Waiter};
-use crate::model::blocking::needs_lock_of;
-use crate::model::{Call, CallIndex, Hold, OperationIndex, Release, ThreadIndex, Work};
-use crate::trace::Nanos;
+use super::Log;
+use super::agenda::Event;
+use super::gpus::Gpus;
+use super::in_flight::Waiter;
+use crate::model::{Call, CallIndex, Hold, NodeIndex, Ordering, Program, ThreadIndex};
+use crate::trace::{Awaits, DeviceId, Interval, Lock, Nanos};
 
 #[derive(Debug, Clone)]
-pub struct Thread {
-    /// The call that it is in.
-    call: CallIndex,
-    finished: bool,
+struct Thread {
+    /// The call that it is in, or will start with. `None` once it has made them all.
+    index: Option<CallIndex>,
+    call: Call,
+    start: Nanos,
+    after: Nanos,
+    /// How far its calls are ahead of the clock, after host times that were negative.
+    owed: Nanos,
+    has_ended: bool,
     joiners: Vec<ThreadIndex>,
-    /// Those whose calls wait for this one's free to return.
+    /// Those whose calls wait for this one to let go of the driver's lock.
     locked_out: Vec<ThreadIndex>,
 }
 
-impl Engine<'_> {
-    pub(super) fn start_threads(&mut self) {
-        let threads = self.program.threads.iter();
-        self.threads = threads
-            .map(|calls| Thread {
-                call: CallIndex(calls.start),
-                finished: false,
-                joiners: Vec::new(),
-                locked_out: Vec::new(),
-            })
-            .collect();
-        let mut is_spawned = vec![false; self.threads.len()];
-        for timed in &self.program.calls {
-            if let Call::Spawn { thread } = timed.call {
-                is_spawned[thread.index()] = true;
-            }
-        }
+pub struct Host<'a, P, L> {
+    program: &'a P,
+    pub gpus: Gpus<'a, L>,
+    ordering: Ordering<NodeIndex>,
+    threads: Vec<Thread>,
+    /// The threads that wait with a device's lock held.
+    lock_holders: Vec<(ThreadIndex, DeviceId)>,
+}
+
+impl<'a, P: Program, L: Log> Host<'a, P, L> {
+    pub fn new(program: &'a P, gpus: Gpus<'a, L>) -> Self {
+        let thread = |index| Thread {
+            index,
+            call: Call::Host,
+            start: Nanos::ZERO,
+            after: Nanos::ZERO,
+            owed: Nanos::ZERO,
+            has_ended: false,
+            joiners: Vec::new(),
+            locked_out: Vec::new(),
+        };
+        let threads: Vec<_> = program.first_calls().map(thread).collect();
+        let mut is_spawned = vec![false; threads.len()];
+        program.spawned_threads().for_each(|thread| is_spawned[thread.index()] = true);
+        let mut host = Self { program, gpus, ordering: Ordering::new(program), threads, lock_holders: Vec::new() };
         for (thread, _) in (0..).zip(is_spawned).filter(|(_, is_spawned)| !is_spawned) {
-            self.enter_call(ThreadIndex(thread));
+            host.enter_call(ThreadIndex(thread), Nanos::ZERO);
         }
+        host
     }
 
-    fn enter_call(&mut self, thread: ThreadIndex) {
+    /// `since` is when the thread's last call returned.
+    #[inline]
+    fn enter_call(&mut self, thread: ThreadIndex, since: Nanos) {
+        let (state, agenda) = (&mut self.threads[thread.index()], &mut self.gpus.agenda);
+        let Some(index) = state.index else {
+            self.gpus.log.finished(thread, since);
+            return if since > agenda.now() {
+                agenda.at(since, Event::ThreadEnds(thread))
+            } else {
+                self.end_thread(thread)
+            };
+        };
+        let invocation = self.program.invocation(thread, index);
+        (state.call, state.start, state.after) = (invocation.call, since + invocation.before, invocation.after);
+        let due = state.start + invocation.own;
+        state.owed = (agenda.now() - due).max(Nanos::ZERO);
+        agenda.at(due, Event::CallIssues(thread));
+    }
+
+    pub fn end_thread(&mut self, thread: ThreadIndex) {
         let state = &mut self.threads[thread.index()];
-        let call = state.call;
-        if call.0 == self.program.threads[thread.index()].end {
-            state.finished = true;
-            for joiner in std::mem::take(&mut state.joiners) {
-                self.after(Nanos::ZERO, Event::CallReturns(joiner));
+        state.has_ended = true;
+        for joiner in std::mem::take(&mut state.joiners) {
+            self.gpus.agenda.after(Nanos::ZERO, Event::CallResumes(joiner));
+        }
+    }
+
+    #[inline]
+    pub fn return_from_call(&mut self, thread: ThreadIndex) {
+        let state = &mut self.threads[thread.index()];
+        if !self.lock_holders.is_empty() {
+            self.lock_holders.retain(|&(holder, _)| holder != thread);
+            for waiting in state.locked_out.drain(..) {
+                self.gpus.agenda.after(Nanos::ZERO, Event::CallIssues(waiting));
             }
-        } else {
-            self.schedule.calls[call.index()].start = self.now;
-            self.after(self.program.calls[call.index()].host, Event::CallIssues(thread));
         }
+        let (index, end) = (state.index.expect("a call"), self.gpus.agenda.now() - state.owed + state.after);
+        self.gpus.log.returned(index, Interval::new(state.start, end));
+        state.index = self.program.next_call(thread, index);
+        self.enter_call(thread, end);
     }
 
-    pub(super) fn return_from_call(&mut self, thread: ThreadIndex) {
-        self.freeing.retain(|&(holder, _)| holder != thread);
-        for waiting in std::mem::take(&mut self.threads[thread.index()].locked_out) {
-            self.after(Nanos::ZERO, Event::CallIssues(waiting));
-        }
-        let call = &mut self.threads[thread.index()].call;
-        self.schedule.calls[call.index()].end = self.now;
-        call.0 += 1;
-        self.enter_call(thread);
-    }
-
-    pub(super) fn issue_call(&mut self, thread: ThreadIndex) {
-        let index = self.threads[thread.index()].call;
-        let call = self.program.call(index);
-        if let Some(&(holder, _)) =
-            self.freeing.iter().find(|&&(_, device)| needs_lock_of(self.program, call) == Some(device))
-        {
-            return self.threads[holder.index()].locked_out.push(thread);
+    #[inline]
+    pub fn issue_call(&mut self, thread: ThreadIndex) {
+        let Thread { index, call, .. } = self.threads[thread.index()];
+        let index = index.expect("a call");
+        if self.waits_for_lock(thread, call) || self.waits_for_room(thread, call) {
+            return;
         }
         match call {
-            Call::Submit { stream, .. } | Call::GraphLaunch { stream, .. } | Call::EventRecord { stream, .. }
-                if self.wait_for_room(stream, thread) =>
-            {
-                return;
-            }
-            Call::Spawn { thread: spawned } => self.enter_call(spawned),
-            Call::Join { thread: joined } if !self.threads[joined.index()].finished => {
+            Call::Spawn { thread: spawned } => self.enter_call(spawned, self.gpus.agenda.now()),
+            Call::Join { thread: joined } if !self.threads[joined.index()].has_ended => {
                 return self.threads[joined.index()].joiners.push(thread);
             }
             _ => {}
         }
-        let operations_before = self.schedule.graph.operations().len();
-        let hold = self.schedule.graph.issue(self.program, index);
-        if let Some(hold) = hold {
-            self.open_pipeline(call, hold, thread);
-        }
-        for operation in self.schedule.graph.since(operations_before) {
-            self.submit(operation);
-        }
-        let Some(hold) = hold.filter(|hold| !self.has_ended(hold.operation)) else {
-            return self.return_from_call(thread);
-        };
-        self.schedule.holds.push((index, hold));
-        if let Call::Free { device } = call {
-            self.freeing.push((thread, device));
-        }
-        match (call, hold.release) {
-            (Call::EventQuery { .. } | Call::StreamQuery { .. }, _) => self.return_from_call(thread),
-            _ if self.pipelines.contains_key(&hold.operation) && matches!(call, Call::Submit { .. }) => {
-                self.advance_pipeline(hold.operation);
+        self.gpus.log.issued(index);
+        match self.ordering.issue(&mut self.gpus, self.program, call) {
+            Some(hold) if !self.gpus.nodes.has_ended(hold.node) => {
+                self.gpus.log.held(index, hold);
+                self.wait(thread, call, hold);
             }
-            _ => self.follow(hold.operation, Waiter::Thread(thread)),
+            _ => self.return_from_call(thread),
         }
     }
 
-    fn open_pipeline(&mut self, call: Call, hold: Hold, thread: ThreadIndex) {
-        if let Call::Submit { work, .. } = call
-            && let Work::Copy(copy) = self.program.work(work)
-            && copy.is_staged()
-        {
-            let pipeline = Pipeline::new(copy, self.profile, thread, hold.release == Release::Staged);
-            self.pipelines.insert(hold.operation, pipeline);
+    fn wait(&mut self, thread: ThreadIndex, call: Call, hold: Hold) {
+        let behaviour = call.effect(self.program).behaviour();
+        if behaviour.lock == Lock::HeldWhileWaiting {
+            self.lock_holders.extend(call.device(self.program).map(|device| (thread, device)));
+        }
+        match call {
+            _ if behaviour.awaits == Awaits::WhenPolled => self.return_from_call(thread),
+            Call::Submit { work, .. } if self.gpus.is_staged(hold.node) => {
+                self.gpus.open_pipeline(hold, self.program.task(work).work, thread);
+            }
+            _ => self.gpus.nodes.wait_for(hold.node, Waiter::Thread(thread)),
         }
     }
 
-    pub(super) fn end_host_piece(&mut self, operation: OperationIndex) {
-        let pipeline = self.pipelines.get_mut(&operation).expect("a staged copy");
-        if pipeline.end_on_host() {
-            let thread = pipeline.thread;
-            self.after(Nanos::ZERO, Event::CallReturns(thread));
+    /// If so, the call is tried again when the lock is free.
+    #[inline]
+    fn waits_for_lock(&mut self, thread: ThreadIndex, call: Call) -> bool {
+        if self.lock_holders.is_empty() || call.effect(self.program).behaviour().lock != Lock::Needed {
+            return false;
         }
-        self.advance_pipeline(operation);
+        let holder = self.lock_holders.iter().find(|&&(_, device)| call.device(self.program) == Some(device));
+        holder.map(|&(holder, _)| self.threads[holder.index()].locked_out.push(thread)).is_some()
+    }
+
+    /// If so, the call is tried again when its queue has room.
+    #[inline]
+    fn waits_for_room(&mut self, thread: ThreadIndex, call: Call) -> bool {
+        let Some(stream) = call.stream().filter(|&stream| self.gpus.is_full(stream)) else { return false };
+        // Every kind of work is queued, and looking up which kind this is would cost more than the rest of the call.
+        let is_queued = matches!(call, Call::Submit { .. }) || call.effect(self.program).behaviour().is_queued;
+        if is_queued {
+            self.gpus.wait_for_room(stream, thread);
+        }
+        is_queued
     }
 }

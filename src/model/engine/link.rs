@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use crate::model::OperationIndex;
+use crate::model::NodeIndex;
 use crate::trace::Nanos;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub enum Way {
 
 #[derive(Debug, Clone, Copy)]
 struct Transfer {
-    operation: OperationIndex,
+    node: NodeIndex,
     /// At the full rate.
     left: Nanos,
 }
@@ -45,14 +45,14 @@ impl Link {
     }
 
     /// Returns whether the transfer starts at once.
-    pub fn admit(&mut self, now: Nanos, way: Way, operation: OperationIndex, time: Nanos) -> bool {
+    pub fn admit(&mut self, now: Nanos, way: Way, node: NodeIndex, time: Nanos) -> bool {
         // A transfer that only queues changes no rate, and rounding must not move the end that is already awaited.
         if self.transfers[way as usize].is_empty() {
             self.advance(now);
         }
         let transfers = &mut self.transfers[way as usize];
-        let issued_later = transfers.iter().skip(1).rev().take_while(|waiting| waiting.operation > operation).count();
-        transfers.insert(transfers.len() - issued_later, Transfer { operation, left: time });
+        let issued_later = transfers.iter().skip(1).rev().take_while(|waiting| waiting.node > node).count();
+        transfers.insert(transfers.len() - issued_later, Transfer { node, left: time });
         transfers.len() == 1
     }
 
@@ -65,10 +65,10 @@ impl Link {
     }
 
     /// Ends the running transfer, and returns it with the one that starts in its place.
-    pub fn end(&mut self, now: Nanos, way: Way) -> (OperationIndex, Option<OperationIndex>) {
+    pub fn end(&mut self, now: Nanos, way: Way) -> (NodeIndex, Option<NodeIndex>) {
         self.advance(now);
         let transfers = &mut self.transfers[way as usize];
         let ended = transfers.pop_front().expect("a running transfer");
-        (ended.operation, transfers.front().map(|next| next.operation))
+        (ended.node, transfers.front().map(|next| next.node))
     }
 }

@@ -1,172 +1,75 @@
-//! A discrete-event simulation of a program on a profile. It is deterministic: ties go to the earlier event.
+//! A discrete-event simulation of a program on a machine. It is deterministic: ties go to the earlier event.
 //!
-//! The graph says what must wait for what. The engine adds what is shared: hardware queues, multiprocessors, copy
-//! engines and staging buffers. `host` moves threads through their calls; `device` moves operations to their ends.
+//! The ordering rules say what must wait for what. The engine adds what is shared: hardware queues, multiprocessors,
+//! copy engines and staging buffers. `host` moves threads through their calls; `gpus` moves nodes to their ends. It
+//! keeps only the nodes in flight, and tells a [`Log`] of the rest, so its memory doesn't grow with the program.
 
-mod device;
+mod agenda;
+mod gpus;
 mod host;
+mod in_flight;
 mod link;
 mod multiprocessors;
+mod pool;
+mod schedule;
 mod staging;
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use self::agenda::Event;
+use self::gpus::Gpus;
+use self::host::Host;
+pub use self::schedule::{Schedule, simulate};
+use super::{CallIndex, Hold, NodeIndex, Profile, Program, StreamIndex, ThreadIndex, WorkIndex};
+use crate::trace::{Interval, Nanos};
 
-use foldhash::HashMap;
-
-use self::device::{Device, Progress};
-use self::host::Thread;
-use self::multiprocessors::Wave;
-use self::staging::Pipeline;
-use super::{CallIndex, Graph, Hold, OperationIndex, Profile, Program, Role, ThreadIndex};
-use crate::trace::{DeviceId, Interval, Nanos};
-
-/// When everything happened, from time zero.
+/// What a program runs on.
 #[derive(Debug, Clone)]
-pub struct Schedule {
-    pub graph: Graph,
-    /// By `CallIndex`.
-    pub calls: Vec<Interval>,
-    /// By `OperationIndex`. Markers and joins take no time.
-    pub operations: Vec<Interval>,
-    /// Calls that found what they wait for still pending, in the order they were issued. Queries are among them.
-    pub holds: Vec<(CallIndex, Hold)>,
+pub struct Machine<'a> {
+    /// By `DeviceId`.
+    pub devices: Vec<DeviceSpec>,
+    /// For modelled work, and the usual latencies. Measured work brings its own.
+    pub profile: Option<&'a Profile>,
 }
 
-impl Schedule {
-    /// When the last call or operation ends.
-    pub fn end(&self) -> Nanos {
-        self.calls.iter().chain(&self.operations).map(|time| time.end).max().unwrap_or_default()
-    }
-
-    /// The work whose end let this operation end: itself, or what a marker or join last waited for.
-    pub fn last_work(&self, mut operation: OperationIndex) -> Option<OperationIndex> {
-        while !matches!(self.graph.operation(operation).role, Role::Work(_)) {
-            let earlier = self.graph.edges(operation).iter().map(|edge| edge.from);
-            operation = earlier.max_by_key(|earlier| self.operations[earlier.index()].end)?;
-        }
-        Some(operation)
-    }
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct DeviceSpec {
+    /// Unless the program's settings give another number.
+    pub hardware_queues: u32,
+    pub queue_depth: u32,
+    /// The share of its rate that a copy keeps while another runs the other way.
+    pub duplex: f64,
+    /// From a call's submitting work to the earliest start of that work.
+    pub submit: Nanos,
 }
 
-pub fn simulate(program: &Program, profile: &Profile) -> Schedule {
-    let mut engine = Engine {
-        program,
-        profile,
-        now: Nanos::ZERO,
-        agenda: BinaryHeap::new(),
-        events_made: 0,
-        threads: Vec::new(),
-        freeing: Vec::new(),
-        devices: Device::all(program, profile),
-        queue_of: device::assign_queues(program, profile),
-        progress: Vec::with_capacity(program.calls.len()),
-        followers: Vec::new(),
-        free_follower: None,
-        waves: Vec::new(),
-        free_waves: Vec::new(),
-        pipelines: HashMap::default(),
-        staged: vec![(0, Vec::new()); program.streams.len()],
-        host_functions_end: Nanos::ZERO,
-        schedule: Schedule {
-            graph: Graph::new(program),
-            calls: vec![Interval::default(); program.calls.len()],
-            operations: Vec::with_capacity(program.calls.len()),
-            holds: Vec::new(),
-        },
-    };
-    engine.start_threads();
-    while let Some(Reverse((time, _, event))) = engine.agenda.pop() {
-        engine.now = time;
+/// Hears what happens in a run. Times count from its start.
+pub trait Log {
+    /// The call has been given to the ordering rules.
+    fn issued(&mut self, _call: CallIndex) {}
+
+    /// The call found what it waits for still pending. Queries are told of too.
+    fn held(&mut self, _call: CallIndex, _hold: Hold) {}
+
+    fn returned(&mut self, _call: CallIndex, _time: Interval) {}
+
+    /// Nodes are numbered in the order that the rules made them. Markers and joins have no work, and take no time.
+    fn ended(&mut self, _node: NodeIndex, _work: Option<(StreamIndex, WorkIndex)>, _time: Interval) {}
+
+    fn finished(&mut self, _thread: ThreadIndex, _time: Nanos) {}
+}
+
+pub fn run(program: &impl Program, machine: &Machine, log: &mut impl Log) {
+    let mut host = Host::new(program, Gpus::new(program, machine, log));
+    while let Some(event) = host.gpus.agenda.next() {
         match event {
-            Event::CallReturns(thread) => engine.return_from_call(thread),
-            Event::CallIssues(thread) => engine.issue_call(thread),
-            Event::Dispatch(operation) => engine.dispatch(operation),
-            Event::Ends(operation) => engine.end_operation(operation),
-            Event::WaveEnds(wave) => engine.end_wave(wave),
-            Event::TransferEnds(device) => engine.end_transfer(device),
-            Event::PieceStaged(operation) => engine.end_host_piece(operation),
+            Event::CallIssues(thread) => host.issue_call(thread),
+            Event::CallResumes(thread) => host.return_from_call(thread),
+            Event::ThreadEnds(thread) => host.end_thread(thread),
+            Event::Dispatch(node) => host.gpus.dispatch(node),
+            Event::Ends(node) => host.gpus.end_node(node),
+            Event::WaveEnds(wave) => host.gpus.end_wave(wave),
+            Event::PartsEnd(node, parts) => host.gpus.end_parts(node, parts),
+            Event::TransferEnds(device) => host.gpus.end_transfer(device),
+            Event::PieceStaged(node) => host.gpus.end_host_piece(node),
         }
-    }
-    engine.schedule
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Event {
-    /// The call's own time on the host is over.
-    CallIssues(ThreadIndex),
-    CallReturns(ThreadIndex),
-    /// The operation leaves its hardware queue.
-    Dispatch(OperationIndex),
-    Ends(OperationIndex),
-    WaveEnds(u32),
-    TransferEnds(u32),
-    PieceStaged(OperationIndex),
-}
-
-/// Something waiting on an operation, in a linked list whose cells are reused.
-#[derive(Debug, Clone, Copy)]
-struct Follower {
-    who: Waiter,
-    next: Option<u32>,
-}
-
-#[derive(Debug, Clone, Copy)]
-enum Waiter {
-    Operation(OperationIndex),
-    Thread(ThreadIndex),
-}
-
-struct Engine<'a> {
-    program: &'a Program,
-    profile: &'a Profile,
-    now: Nanos,
-    agenda: BinaryHeap<Reverse<(Nanos, u64, Event)>>,
-    events_made: u64,
-    threads: Vec<Thread>,
-    /// The threads that are waiting inside a free, and the device whose lock each holds.
-    freeing: Vec<(ThreadIndex, DeviceId)>,
-    devices: Vec<Device>,
-    /// Each stream's hardware queue.
-    queue_of: Vec<u32>,
-    progress: Vec<Progress>,
-    followers: Vec<Follower>,
-    free_follower: Option<u32>,
-    waves: Vec<Option<Wave>>,
-    free_waves: Vec<u32>,
-    pipelines: HashMap<OperationIndex, Pipeline>,
-    /// By stream: the bytes of uploads that are staged and not yet sent, and the uploads that wait for room.
-    staged: Vec<(u64, Vec<OperationIndex>)>,
-    /// One thread of the driver's runs every host function.
-    host_functions_end: Nanos,
-    schedule: Schedule,
-}
-
-impl Engine<'_> {
-    fn at(&mut self, time: Nanos, event: Event) {
-        self.events_made += 1;
-        self.agenda.push(Reverse((time.max(self.now), self.events_made, event)));
-    }
-
-    fn after(&mut self, delay: Nanos, event: Event) {
-        self.at(self.now + delay, event);
-    }
-
-    fn follow(&mut self, operation: OperationIndex, who: Waiter) {
-        let cell = Follower { who, next: self.progress[operation.index()].followers };
-        let place = self.free_follower.unwrap_or_else(|| {
-            self.followers.push(Follower { who, next: None });
-            self.followers.len() as u32 - 1
-        });
-        self.free_follower = std::mem::replace(&mut self.followers[place as usize], cell).next;
-        self.progress[operation.index()].followers = Some(place);
-    }
-
-    fn pop_follower(&mut self, operation: OperationIndex) -> Option<Waiter> {
-        let place = self.progress[operation.index()].followers?;
-        let cell = &mut self.followers[place as usize];
-        self.progress[operation.index()].followers = std::mem::replace(&mut cell.next, self.free_follower);
-        self.free_follower = Some(place);
-        Some(cell.who)
     }
 }

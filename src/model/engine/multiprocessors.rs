@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::model::{Kernel, OperationIndex, Profile};
+use crate::model::{Kernel, NodeIndex, Profile};
 use crate::trace::{Bytes, Nanos};
 
 /// Under stream priorities, a kernel's waves are merged only beyond this many, since another may cut in after any.
@@ -31,7 +31,7 @@ struct Run {
 /// Blocks of one kernel that start together and end together.
 #[derive(Debug)]
 pub struct Wave {
-    pub operation: OperationIndex,
+    pub node: NodeIndex,
     pub time: Nanos,
     /// Multiprocessors, and the threads taken on each.
     places: SmallVec<[(Range<u32>, u32); 2]>,
@@ -39,7 +39,7 @@ pub struct Wave {
 
 #[derive(Debug, Clone, Copy)]
 struct Waiting {
-    operation: OperationIndex,
+    node: NodeIndex,
     priority: i32,
     /// With the blocks that are left, and as `threads` the slots that each takes.
     kernel: Kernel,
@@ -74,20 +74,20 @@ impl Multiprocessors {
         }
     }
 
-    pub fn admit(&mut self, profile: &Profile, operation: OperationIndex, kernel: Kernel, priority: i32) {
+    pub fn admit(&mut self, profile: &Profile, node: NodeIndex, kernel: Kernel, priority: i32) {
         let carve_out = profile.carve_out(kernel.threads);
         let kernel = Kernel { threads: profile.slots_of_block(kernel.threads), ..kernel };
         let place = self.waiting.partition_point(|other| other.priority <= priority);
         self.waiting
-            .insert(place, Waiting { operation, priority, kernel, carve_out, started: false, has_waited: place > 0 });
+            .insert(place, Waiting { node, priority, kernel, carve_out, started: false, has_waited: place > 0 });
     }
 
     /// Starts as many of the next kernel's blocks as fit. The flag says that they are its last.
     pub fn next_wave(&mut self) -> Option<(Wave, bool)> {
         let at_limit = self.kernels_running >= self.most_kernels;
         let turn = self.waiting.iter().position(|waiting| waiting.started || !at_limit)?;
-        let Waiting { operation, kernel, .. } = self.waiting[turn];
-        let mut wave = Wave { operation, time: kernel.block_time, places: SmallVec::new() };
+        let Waiting { node, kernel, .. } = self.waiting[turn];
+        let mut wave = Wave { node, time: kernel.block_time, places: SmallVec::new() };
         let placed = self.place(self.waiting[turn], &mut wave);
         self.waiting[turn].has_waited = true;
         if placed == 0 {

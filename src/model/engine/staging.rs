@@ -1,7 +1,7 @@
 //! A pageable copy, as the pipeline it is: the calling thread and a copy engine pass pieces through a few pinned
 //! buffers. Between two pieces the engine is free for other streams' copies.
 
-use crate::model::{Copy, Profile, ThreadIndex};
+use crate::model::{Copy, Profile, StreamIndex, ThreadIndex};
 use crate::trace::{Bytes, Memory, Nanos};
 
 /// Larger copies get larger pieces, so a copy's cost in events is bounded.
@@ -30,6 +30,7 @@ impl Side {
 #[derive(Debug)]
 pub struct Pipeline {
     pub thread: ThreadIndex,
+    pub stream: StreamIndex,
     pub is_upload: bool,
     /// Whether everything ahead of the copy has ended.
     pub has_turn: bool,
@@ -44,11 +45,12 @@ pub struct Pipeline {
 
 impl Pipeline {
     /// `stages_early` lets an upload fill the buffers before its turn.
-    pub fn new(copy: &Copy, profile: &Profile, thread: ThreadIndex, stages_early: bool) -> Self {
+    pub fn new(copy: &Copy, profile: &Profile, thread: ThreadIndex, stream: StreamIndex, stages_early: bool) -> Self {
         let pieces = copy.bytes.0.div_ceil(profile.staging_piece.0).clamp(1, MOST_PIECES) as u32;
         let side = |time: Nanos| Side { piece_time: time / i64::from(pieces), ..Side::default() };
         Self {
             thread,
+            stream,
             is_upload: copy.from == Memory::Pageable,
             has_turn: false,
             room_for_piece: match copy.from == Memory::Pageable && copy.bytes > LARGEST_INLINE {

@@ -4,9 +4,11 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::Extras;
-use crate::analysis::blocking::Evidence;
-use crate::analysis::explain::{self, Bound, Cause, Explanation, Origin, Shares};
+use super::places::step_name;
+use super::story::because;
+use super::{Extras, assumption, headline, remedy};
+use crate::analysis::explain::{self, Bound, Cause, Explanation, Shares};
+use crate::execution::Evidence;
 use crate::trace::{Correlation, Nanos, Source, SpanRef, Trace};
 
 /// Origins beyond this many are each too small to matter.
@@ -15,38 +17,38 @@ const MOST_ORIGINS: usize = 50;
 pub fn write_json(trace: &Trace, explanation: &Explanation, extras: &Extras, out: &mut dyn Write) -> io::Result<()> {
     let (path, breakdown) = (&explanation.critical_path, &explanation.breakdown);
     let ranks = breakdown.ranks.iter().map(|rank| {
-        let steps = explanation.lifted.steps_of(rank.process).iter().zip(&rank.steps).enumerate();
+        let steps = explanation.steps_of(rank.process).iter().zip(&rank.steps).enumerate();
         let steps = steps.map(|(index, (step, shares))| Step {
-            name: &step.name,
+            name: step_name(trace, step),
             start_ns: step.time.start,
             wall_ns: step.time.duration(),
-            detected: step.is_detected,
+            detected: step.is_detected(),
             warm_up: step.warm_up,
             slowest: breakdown.slowest_in_step(index).is_some_and(|slowest| std::ptr::eq(slowest, rank)),
             shares,
         });
-        Rank { name: &rank.name, device: rank.device.0, shares: &rank.whole, steps: steps.collect() }
+        Rank { name: rank.name.to_string(), device: rank.device.0, shares: &rank.whole, steps: steps.collect() }
     });
     let report = Report {
         title: &trace.meta.title,
         source: trace.meta.source,
         wall_ns: explanation.wall,
         replayed_ns: explanation.replayed,
-        steady_ns: explanation.lifted.steady_wall(),
-        bound: explanation.bound,
-        headline: &explanation.headline,
+        steady_ns: explanation.steady_wall(),
+        bound: explanation.bound(),
+        headline: headline(explanation),
         findings: explanation.findings.iter().map(Finding::new).collect(),
         all_fixes_saving_ns: explanation.saving_of_all,
         scaled_wall_ns: extras.scaled_wall,
         critical_path: Path {
-            by_cause: path.by_cause.iter().map(|&(cause, time_ns)| CauseTime { cause, time_ns }).collect(),
-            on_gpu: &path.on_gpu,
-            on_host: &path.on_host,
+            by_cause: path.by_cause.iter().map(|share| CauseTime { cause: share.cause, time_ns: share.time }).collect(),
+            on_gpu: origins(&path.on_gpu),
+            on_host: origins(&path.on_host),
         },
         ranks: ranks.collect(),
-        slowest_rank: breakdown.slowest().map(|rank| rank.name.as_str()),
+        slowest_rank: breakdown.slowest().map(|rank| rank.name.to_string()),
         blocked_calls: extras.details.then(|| blocked_calls(trace, explanation)),
-        caveats: &explanation.caveats,
+        caveats: explanation.caveats.iter().map(ToString::to_string).collect(),
         warnings: &trace.meta.warnings,
     };
     crate::report::print_json(&report, out)
@@ -57,16 +59,17 @@ fn blocked_calls<'a>(trace: &'a Trace, explanation: &Explanation) -> Vec<Blocked
         let span = trace.span(at);
         Named { name: trace.name(&span), correlation: span.correlation, start_ns: span.time.start }
     };
-    let calls = explanation.lifted.blocked_calls().filter_map(|(call, blocked_ns)| {
+    let calls = explanation.blocked_calls(trace).filter_map(|(call, blocked_ns)| {
         let story = explanation.blocked_call(trace, call)?;
-        let waited_for = story.waited_for.iter().map(|&(work, time_ns)| Waited { operation: work.map(named), time_ns });
+        let waited_for =
+            story.waited_for.iter().map(|it| Waited { operation: it.operation.map(named), time_ns: it.time });
         Some(BlockedCall {
             call: named(call),
             blocked_ns,
             evidence: story.evidence,
             ended_by: story.ended_by.map(named),
             waited_for: waited_for.collect(),
-            because: story.because,
+            because: because(&story),
         })
     });
     calls.collect()
@@ -80,22 +83,22 @@ struct Report<'a> {
     replayed_ns: Nanos,
     steady_ns: Nanos,
     bound: Bound,
-    headline: &'a str,
-    findings: Vec<Finding<'a>>,
+    headline: String,
+    findings: Vec<Finding>,
     all_fixes_saving_ns: Option<Nanos>,
     #[serde(skip_serializing_if = "Option::is_none")]
     scaled_wall_ns: Option<Nanos>,
-    critical_path: Path<'a>,
+    critical_path: Path,
     ranks: Vec<Rank<'a>>,
-    slowest_rank: Option<&'a str>,
+    slowest_rank: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     blocked_calls: Option<Vec<BlockedCall<'a>>>,
-    caveats: &'a [String],
+    caveats: Vec<String>,
     warnings: &'a [String],
 }
 
 #[derive(Serialize)]
-struct Finding<'a> {
+struct Finding {
     cause: Cause,
     count: usize,
     blocked_ns: Nanos,
@@ -106,13 +109,13 @@ struct Finding<'a> {
     most_saving_ns: Option<Nanos>,
     one_off: bool,
     evidence: Evidence,
-    origins: &'a [Origin],
-    remedy: &'a str,
-    assumes: Option<&'a str>,
+    origins: Vec<Origin>,
+    remedy: String,
+    assumes: Option<&'static str>,
 }
 
-impl<'a> Finding<'a> {
-    fn new(finding: &'a explain::Finding) -> Self {
+impl Finding {
+    fn new(finding: &explain::Finding) -> Self {
         Self {
             cause: finding.cause,
             count: finding.count,
@@ -122,18 +125,36 @@ impl<'a> Finding<'a> {
             most_saving_ns: finding.saving_limits.map(|[_, most]| most),
             one_off: finding.one_off,
             evidence: finding.evidence,
-            origins: &finding.origins[..finding.origins.len().min(MOST_ORIGINS)],
-            remedy: &finding.remedy,
-            assumes: finding.assumes.as_deref(),
+            origins: origins(&finding.origins[..finding.origins.len().min(MOST_ORIGINS)]),
+            remedy: remedy(finding),
+            assumes: assumption(finding),
         }
     }
 }
 
 #[derive(Serialize)]
-struct Path<'a> {
+struct Origin {
+    place: String,
+    line: Option<u32>,
+    count: usize,
+    time_ns: Nanos,
+}
+
+fn origins(origins: &[explain::Origin]) -> Vec<Origin> {
+    let origin = |it: &explain::Origin| Origin {
+        place: it.location.to_string(),
+        line: it.location.line(),
+        count: it.count,
+        time_ns: it.time,
+    };
+    origins.iter().map(origin).collect()
+}
+
+#[derive(Serialize)]
+struct Path {
     by_cause: Vec<CauseTime>,
-    on_gpu: &'a [Origin],
-    on_host: &'a [Origin],
+    on_gpu: Vec<Origin>,
+    on_host: Vec<Origin>,
 }
 
 #[derive(Serialize)]
@@ -144,7 +165,7 @@ struct CauseTime {
 
 #[derive(Serialize)]
 struct Rank<'a> {
-    name: &'a str,
+    name: String,
     device: u32,
     #[serde(flatten)]
     shares: &'a Shares,
@@ -153,7 +174,7 @@ struct Rank<'a> {
 
 #[derive(Serialize)]
 struct Step<'a> {
-    name: &'a str,
+    name: String,
     start_ns: Nanos,
     wall_ns: Nanos,
     detected: bool,

@@ -1,10 +1,17 @@
-//! `cuwhy explain`, as text and as JSON.
+//! `cuwhy explain`, as text and as JSON, and the words for an explanation wherever it is shown.
 
+mod causes;
 mod json;
+mod places;
+mod story;
 mod text;
+mod verdict;
 
+pub use causes::{assumption, remedy};
 pub use json::write_json;
+pub use story::why;
 pub use text::{check_in_words, write_brief, write_text};
+pub use verdict::{at_least, headline, saving_in_words};
 
 use crate::trace::Nanos;
 

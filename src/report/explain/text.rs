@@ -4,10 +4,13 @@ use std::io::{self, Write};
 
 use unicode_width::UnicodeWidthStr;
 
-use super::Extras;
-use crate::analysis::blocking::Evidence;
-use crate::analysis::explain::{Bound, Cause, Explanation, Finding, Origin, Shares, percent};
-use crate::report::{Ink, Page, counted, cut, fit, wrap};
+use super::causes::{cost, holds_operations};
+use super::places::step_name;
+use super::verdict::percent;
+use super::{Extras, assumption, at_least, headline, remedy, saving_in_words, why};
+use crate::analysis::explain::{Bound, Cause, Explanation, Family, Finding, Idle, Origin, Shares};
+use crate::execution::Evidence;
+use crate::report::{Ink, Page, cut, fit, wrap};
 use crate::trace::{Check, Nanos, Trace, Verdict, printable};
 
 const ORIGINS_SHOWN: usize = 3;
@@ -18,12 +21,12 @@ const FAULTS_SHOWN: usize = 5;
 /// The verdict and the top findings, for a command that has more to print.
 pub fn write_brief(explanation: &Explanation, page: Page, out: &mut dyn Write) -> io::Result<()> {
     let mut writer = Writer::new(out, page, explanation);
-    writer.strong(&explanation.headline)?;
+    writer.strong(&headline(explanation))?;
     let worthwhile = explanation.findings.iter().filter(|finding| explanation.is_worthwhile(finding));
     let (one_offs, steady): (Vec<_>, Vec<_>) = worthwhile.partition(|finding| finding.one_off);
     // A wait that costs little today is still what people look for.
     let waits = explanation.findings.iter().filter(|finding| {
-        Cause::WAITS.contains(&finding.cause) && !finding.one_off && !explanation.is_worthwhile(finding)
+        finding.cause.family() == Family::Wait && !finding.one_off && !explanation.is_worthwhile(finding)
     });
     (1..=3)
         .zip(steady.into_iter().chain(waits).chain(one_offs))
@@ -39,11 +42,11 @@ pub fn write_text(
 ) -> io::Result<()> {
     let wall = explanation.wall;
     let mut writer = Writer::new(out, page, explanation);
-    writer.strong(&explanation.headline)?;
+    writer.strong(&headline(explanation))?;
     let range = trace.meta.kept.as_ref().and_then(|kept| kept.range.as_ref());
     let range = range.map(|name| format!(" in \"{}\"", printable(name))).unwrap_or_default();
     writer.paragraph("", &format!("{} · {} · {wall}{range}", printable(&trace.meta.title), trace.meta.source))?;
-    if let Some((steady, extent)) = explanation.lifted.steady.zip(trace.extent()) {
+    if let Some((steady, extent)) = explanation.steady().zip(explanation.covered().first()) {
         let (before, after) = (steady.start - extent.start, extent.end - steady.end);
         let outside = [(before, "start-up"), (after, "shut-down")].into_iter().filter(|&(time, _)| time >= wall / 100);
         let outside: Vec<_> = outside.map(|(time, what)| format!("{time} of {what}")).collect();
@@ -62,16 +65,16 @@ pub fn write_text(
     if !explanation.breakdown.ranks.is_empty() {
         writer.findings()?;
         writer.critical_path()?;
-        writer.breakdown(extras.details)?;
+        writer.breakdown(trace, extras.details)?;
     }
     if extras.details {
         writer.blocked_calls(trace)?;
     }
-    let mut notes = explanation.caveats.iter().chain(&trace.meta.warnings).peekable();
+    let mut notes = explanation.caveats.iter().map(ToString::to_string).chain(trace.meta.warnings.clone()).peekable();
     if notes.peek().is_some() {
         writer.heading("Caveats")?;
     }
-    notes.try_for_each(|note| writer.paragraph("  - ", &printable(note)))
+    notes.try_for_each(|note| writer.paragraph("  - ", &printable(&note)))
 }
 
 struct Writer<'a> {
@@ -127,7 +130,7 @@ impl<'a> Writer<'a> {
     }
 
     fn findings(&mut self) -> io::Result<()> {
-        let (explanation, wall) = (self.explanation, self.explanation.lifted.steady_wall());
+        let (explanation, wall) = (self.explanation, self.explanation.steady_wall());
         let (fixes, others): (Vec<_>, Vec<_>) =
             explanation.findings.iter().partition(|finding| explanation.is_worthwhile(finding));
         let mut numbers = 1..;
@@ -141,6 +144,9 @@ impl<'a> Writer<'a> {
             findings.zip(&mut numbers).try_for_each(|(finding, number)| self.finding(number, finding))?;
         }
         match explanation.saving_of_all {
+            _ if !explanation.is_reproduced() => {
+                self.heading("A replay doesn't reproduce this run, so no saving is predicted.")?
+            }
             _ if fixes.is_empty() && explanation.saving_of_all.is_none_or(|all| all <= wall / 100) => {
                 self.heading("No fix that can be replayed would save 1% of the time.")?;
             }
@@ -148,7 +154,7 @@ impl<'a> Writer<'a> {
                 let lead = if fixes.is_empty() { "No fix alone would save 1% of the time. " } else { "" };
                 self.heading(&format!(
                     "{lead}All fixes together would save {}{all}, leaving {} of {}.",
-                    explanation.at_least(),
+                    at_least(explanation),
                     explanation.wall - all,
                     explanation.wall
                 ))?;
@@ -168,42 +174,42 @@ impl<'a> Writer<'a> {
             let place = finding.origins.first().map(|top| {
                 let most = if top.time > finding.blocked / 2 { "mostly " } else { "partly " };
                 let most = if finding.origins.len() == 1 { "" } else { most };
-                let verb = if finding.cause.holds_operations() { "launched by" } else { "in" };
-                format!(", {most}{verb} {}", top.place)
+                let verb = if holds_operations(finding.cause) { "launched by" } else { "in" };
+                format!(", {most}{verb} {}", top.location)
             });
             let place = place.unwrap_or_default();
-            let outcome = match explanation.saving_in_words(finding) {
+            let outcome = match saving_in_words(explanation, finding) {
                 _ if finding.likely_saving() == Some(Nanos::ZERO) => "Fixing only this would save nothing.".to_owned(),
                 Some((time, _)) => format!("Fixing only this would save {time}."),
-                None => finding.remedy.clone(),
+                None => remedy(finding),
             };
             self.paragraph("  - ", &format!("{}: {}{place}. {outcome}", title(finding), cost(finding)))
         })
     }
 
     fn finding(&mut self, number: usize, finding: &Finding) -> io::Result<()> {
-        let (time, share) = self.explanation.saving_in_words(finding).unwrap_or_default();
+        let (time, share) = saving_in_words(self.explanation, finding).unwrap_or_default();
         let text = format!("{}: save {time} ({share}). {}.", title(finding), cost(finding));
         self.paragraph(&format!("{number:>3}. "), &text)?;
         for origin in finding.origins.iter().take(ORIGINS_SHOWN) {
-            self.row(&format!("     {:>8} {:>6}×  ", origin.time, origin.count), &origin.place)?;
+            self.row(&format!("     {:>8} {:>6}×  ", origin.time, origin.count), &origin.location.to_string())?;
         }
         if let Some(rest) = finding.origins.get(ORIGINS_SHOWN..).filter(|rest| !rest.is_empty()) {
             let (time, count) =
                 (rest.iter().map(|it| it.time).sum::<Nanos>(), rest.iter().map(|it| it.count).sum::<usize>());
             self.row(&format!("     {time:>8} {count:>6}×  "), "elsewhere")?;
         }
-        self.paragraph("     ", &finding.remedy)?;
-        finding.assumes.iter().try_for_each(|assumes| self.paragraph("     ", &format!("Assumes {assumes}.")))
+        self.paragraph("     ", &remedy(finding))?;
+        assumption(finding).iter().try_for_each(|assumes| self.paragraph("     ", &format!("Assumes {assumes}.")))
     }
 
     fn critical_path(&mut self) -> io::Result<()> {
         let path = self.explanation.steady_path.as_ref().unwrap_or(&self.explanation.critical_path);
-        let wall = self.explanation.lifted.steady_wall();
+        let wall = self.explanation.steady_wall();
         self.heading("Critical path")?;
-        let causes = path.by_cause.iter().filter(|&&(_, time)| time > wall / 200);
+        let causes = path.by_cause.iter().map(|share| (share.cause, share.time)).filter(|&(_, time)| time > wall / 200);
         let causes: Vec<_> =
-            causes.map(|&(cause, time)| format!("{cause} {}", percent(time, wall)).replace(' ', "\u{a0}")).collect();
+            causes.map(|(cause, time)| format!("{cause} {}", percent(time, wall)).replace(' ', "\u{a0}")).collect();
         self.paragraph("  ", &causes.join(" · "))?;
         let mut rows: Vec<(&str, &Origin)> =
             path.on_gpu.iter().map(|it| ("GPU ", it)).chain(path.on_host.iter().map(|it| ("host", it))).collect();
@@ -211,7 +217,10 @@ impl<'a> Writer<'a> {
         let mut rest = wall;
         for (side, origin) in rows.into_iter().take(PATH_ROWS).filter(|(_, origin)| origin.time > wall / 100) {
             rest -= origin.time;
-            self.row(&format!("  {:>8} {:>4}  {side}  ", origin.time, percent(origin.time, wall)), &origin.place)?;
+            self.row(
+                &format!("  {:>8} {:>4}  {side}  ", origin.time, percent(origin.time, wall)),
+                &origin.location.to_string(),
+            )?;
         }
         if rest > Nanos::ZERO {
             self.row(&format!("  {rest:>8} {:>4}        ", percent(rest, wall)), "the rest")?;
@@ -220,11 +229,11 @@ impl<'a> Writer<'a> {
             self.explanation.findings.iter().filter(|it| matches!(it.cause, Cause::HostBound | Cause::GpuBound));
         let largest = own_work
             .max_by_key(|finding| finding.blocked)
-            .filter(|_| matches!(self.explanation.bound, Bound::Gpu | Bound::Host));
-        largest.map_or(Ok(()), |finding| self.paragraph("  ", &finding.remedy))
+            .filter(|_| matches!(self.explanation.bound(), Bound::Gpu | Bound::Host));
+        largest.map_or(Ok(()), |finding| self.paragraph("  ", &remedy(finding)))
     }
 
-    fn breakdown(&mut self, every_step: bool) -> io::Result<()> {
+    fn breakdown(&mut self, trace: &Trace, every_step: bool) -> io::Result<()> {
         let explanation = self.explanation;
         let breakdown = &explanation.breakdown;
         let any = |of: fn(&Shares) -> Nanos| breakdown.ranks.iter().any(|rank| of(&rank.whole) > Nanos::ZERO);
@@ -244,15 +253,18 @@ impl<'a> Writer<'a> {
         let focus = breakdown.slowest().unwrap_or(&breakdown.ranks[0]);
         // The steps and idle reasons that follow are the last row's.
         for rank in breakdown.ranks.iter().filter(|rank| !std::ptr::eq(*rank, focus)) {
-            self.shares(&rank.name, &rank.whole, &columns)?;
+            self.shares(&rank.name.to_string(), &rank.whole, &columns)?;
         }
         let mark = if breakdown.has_straggler() { ", slowest" } else { "" };
         self.shares(&format!("{}{mark}", focus.name), &focus.whole, &columns)?;
-        let steps = explanation.lifted.steps_of(focus.process);
+        let steps = explanation.steps_of(focus.process);
         let mut steady: Vec<usize> = (0..steps.len()).filter(|&index| !steps[index].warm_up).collect();
         steady.sort_by_key(|&index| steps[index].time.duration());
         if every_step || steps.len() <= 3 {
-            steps.iter().zip(&focus.steps).try_for_each(|(step, shares)| self.shares(&step.name, shares, &columns))?;
+            steps
+                .iter()
+                .zip(&focus.steps)
+                .try_for_each(|(step, shares)| self.shares(&step_name(trace, step), shares, &columns))?;
         } else if let [.., longest] = steady[..] {
             self.shares(
                 &format!("median of {} steps", steady.len()),
@@ -261,7 +273,7 @@ impl<'a> Writer<'a> {
             )?;
             self.shares("longest step", &focus.steps[longest], &columns)?;
         }
-        let mut reasons = focus.whole.idle.by_reason().to_vec();
+        let mut reasons = idle_reasons(&focus.whole.idle).to_vec();
         reasons.retain(|&(_, time)| time > focus.whole.total() / 200);
         reasons.sort_by_key(|&(_, time)| std::cmp::Reverse(time));
         let reasons: Vec<_> =
@@ -270,7 +282,7 @@ impl<'a> Writer<'a> {
             let whose = if breakdown.ranks.len() > 1 { format!(" on {}", focus.name) } else { String::new() };
             self.paragraph(&format!("  Idle{whose}: "), &reasons.join(", "))?;
         }
-        if steps.first().is_some_and(|step| step.is_detected) {
+        if steps.first().is_some_and(|step| step.is_detected()) {
             self.paragraph("  ", "Steps were found from the repeating sequence of GPU work.")?;
         }
         Ok(())
@@ -286,7 +298,7 @@ impl<'a> Writer<'a> {
 
     fn blocked_calls(&mut self, trace: &Trace) -> io::Result<()> {
         let explanation = self.explanation;
-        let mut calls: Vec<_> = explanation.lifted.blocked_calls().collect();
+        let mut calls: Vec<_> = explanation.blocked_calls(trace).collect();
         calls.sort_by_key(|&(_, time)| std::cmp::Reverse(time));
         match calls.len() {
             0 => self.heading("No call blocked.")?,
@@ -298,7 +310,7 @@ impl<'a> Writer<'a> {
         let origin = trace.extent().map_or(Nanos::ZERO, |extent| extent.start);
         for (call, _) in calls {
             let mut lead = format!("  {:>8}  ", trace.span(call).time.start - origin);
-            for line in explanation.why(trace, call).iter().take(2) {
+            for line in why(trace, explanation, call).iter().take(2) {
                 self.paragraph(&lead, line)?;
                 lead = " ".repeat(lead.width());
             }
@@ -316,23 +328,18 @@ pub fn check_in_words(check: &Check) -> String {
 type Column = (&'static str, fn(&Shares) -> Nanos);
 
 fn title(finding: &Finding) -> String {
-    let likely = if finding.evidence == Evidence::Likely { " (likely)" } else { "" };
+    let likely = if finding.evidence == Evidence::Inferred { " (likely)" } else { "" };
     let once = if finding.one_off && finding.cause != Cause::ModuleLoad { " at start-up" } else { "" };
     format!("{}{once}{likely}", finding.cause)
 }
 
-/// What the finding's count and time are of.
-fn cost(finding: &Finding) -> String {
-    let (count, time) = (finding.count as u64, finding.blocked);
-    match finding.cause {
-        Cause::LaunchBound => format!("{} on the critical path took {time}", counted(count, "launch")),
-        Cause::ModuleLoad => format!("{} spent {time} on it", counted(count, "call")),
-        Cause::DefaultStream => format!("{} there made work wait {time} in all", counted(count, "operation")),
-        cause if cause.holds_operations() => {
-            format!("{} waited {time} in all", counted(count, "operation"))
-        }
-        Cause::ExplicitSync if time == Nanos::ZERO => format!("{} found nothing to wait for", counted(count, "read")),
-        _ if time == Nanos::ZERO => format!("{} went through staging buffers", counted(count, "copy")),
-        _ => format!("{} held the host for {time}", counted(count, "call")),
-    }
+fn idle_reasons(idle: &Idle) -> [(&'static str, Nanos); 6] {
+    [
+        ("waiting for the host", idle.host),
+        ("waiting for the host after a sync", idle.after_sync),
+        ("start latency", idle.latency),
+        ("waiting for another GPU", idle.other_device),
+        ("unknown", idle.unknown),
+        ("before and after all work", idle.no_work),
+    ]
 }

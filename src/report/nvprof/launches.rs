@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use super::names::{DEVICE_WIDTH, Names};
 use super::table::{Cell, Column, Quantity, Table};
 use super::{Style, View};
-use crate::analysis::summary::Correlated;
 use crate::trace::{Nanos, Span, SpanRef, Trace};
 
 struct Launch {
@@ -21,11 +20,10 @@ fn queued(call: Span, operation: Span) -> Nanos {
 
 /// In order of call. An operation with no call on record stands at its own start.
 pub fn write(trace: &Trace, style: Style, out: &mut dyn Write) -> io::Result<()> {
-    let calls = Correlated::of(trace, |track| track.key.calls_of().is_some());
     let mut launches = Vec::new();
     let [mut longest_call, mut longest_wait, mut longest_run] = [Nanos::ZERO; 3];
     for at in super::spans(trace, View::Gpu) {
-        let (operation, call) = (trace.span(at), calls.sharing_id_with(trace, at).next());
+        let (operation, call) = (trace.span(at), trace.call_of(at));
         longest_run = longest_run.max(operation.time.duration());
         if let Some(call) = call.map(|call| trace.span(call)) {
             longest_call = longest_call.max(call.time.duration());

@@ -151,7 +151,7 @@ impl<'a> Rows<'a> {
             }
             Shape::Copy(copy) => [from, to] = [copy.from, copy.to].map(|memory| self.names.memory(memory)),
             Shape::Memset { memory, .. } => from = self.names.memory(memory),
-            Shape::None | Shape::Call { .. } => {}
+            Shape::None | Shape::Gap(_) | Shape::Call { .. } => {}
         }
         let bytes = bytes_of(label.shape);
         let rate = bytes.and_then(|bytes| rate(bytes, duration)).map_or(Cell::Empty, Cell::Bytes);

@@ -10,9 +10,9 @@ use unicode_width::UnicodeWidthStr;
 
 use super::picture::{self, Picture};
 use super::{Ink, Page, counted, cut, fit, percent, wrap};
-use crate::analysis::blocking::Blocking;
 use crate::analysis::overlap::{self, Gpu, Host, Split};
 use crate::analysis::summary::{self, Totals};
+use crate::execution::Blocking;
 use crate::trace::{Nanos, Source, Trace};
 
 pub fn write(trace: &Trace, page: Page, out: &mut dyn Write) -> io::Result<()> {

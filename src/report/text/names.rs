@@ -5,8 +5,8 @@ use std::io;
 use foldhash::HashMap;
 
 use super::Sheet;
-use crate::analysis::blocking::Blocking;
 use crate::analysis::summary::Durations;
+use crate::execution::Blocking;
 use crate::report::{Ink, counted, cut, fit, grouped, percent};
 use crate::trace::{Certainty, Direction, Kind, Label, LabelId, Memory, NameId, Nanos, Shape, Trace, short_name};
 
@@ -33,7 +33,7 @@ pub(super) fn write(
         entries.entry(key(label)).or_insert(empty).durations.merge(durations);
     }
     for blocked in blocking.iter() {
-        let label = trace.label(&trace.span(blocked.call));
+        let label = trace.labels.get(trace.time_and_label(blocked.call).1);
         entries
             .entry(key(label))
             .and_modify(|entry| entry.blocked = [entry.blocked, blocked.time.duration()].into_iter().sum());

@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 
 use crate::collector::{Basis, WorkId, WorkSpan};
-use crate::model::{Call, CallIndex, Profile, Program, Resource, Role, Work, simulate};
+use crate::model::{Call, CallIndex, PlannedProgram, Profile, Resource, Role, Work, simulate};
 use crate::record::{Scope, TimedOperation};
 use crate::runner::RunError;
 use crate::runner::pass::{InnerWork, Pass};
@@ -33,7 +33,7 @@ pub fn scope(plan: &Plan) -> Scope {
 /// CUPTI is slow to start and its times come last. So it is used only for kernels that can't time themselves, for
 /// transfers that an expectation asks about, or where events would leave a hundredth of the run in doubt. The
 /// simulator says if they would.
-pub fn suited_timing(plan: &Plan, program: &Program, profile: &Profile) -> Timing {
+pub fn suited_timing(plan: &Plan, program: &PlannedProgram, profile: &Profile) -> Timing {
     let needs_it = scope(plan) == Scope::Operations
         || must_be_measured(plan).into_iter().any(|step| is_left_to_cupti(plan, step))
         || events_leave_much_in_doubt(program, profile);
@@ -41,14 +41,14 @@ pub fn suited_timing(plan: &Plan, program: &Program, profile: &Profile) -> Timin
 }
 
 /// Events tell neither staging from copying, nor a wait for a multiprocessor from running.
-fn events_leave_much_in_doubt(program: &Program, profile: &Profile) -> bool {
+fn events_leave_much_in_doubt(program: &PlannedProgram, profile: &Profile) -> bool {
     let schedule = simulate(program, profile);
     let doubts = schedule.graph.since(0).filter_map(|index| {
-        let operation = schedule.graph.operation(index);
+        let operation = schedule.graph.node(index);
         let Role::Work(work) = operation.role else { return None };
-        let ends = schedule.graph.edges(index).iter().map(|edge| schedule.operations[edge.from.index()].end);
+        let ends = schedule.graph.edges(index).iter().map(|edge| schedule.nodes[edge.from.index()].end);
         let turn = ends.fold(schedule.calls[operation.call.index()].start, Nanos::max);
-        let time = schedule.operations[index.index()];
+        let time = schedule.nodes[index.index()];
         match program.work(work) {
             Work::Copy(copy) if copy.is_staged() => Some(copy.staging.max(time.end - turn)),
             Work::Kernel(_) => None,

@@ -4,7 +4,7 @@
 use foldhash::{HashMap, HashSet};
 
 use super::vector::VectorClock;
-use crate::model::{Call, CallIndex, Graph, GraphIndex, OperationIndex, StreamIndex, ThreadIndex};
+use crate::model::{Call, CallIndex, Graph, GraphIndex, NodeIndex, StreamIndex, ThreadIndex};
 use crate::scenario::{ActionIndex, Op, Plan};
 
 /// The `count`-th thing along a line.
@@ -38,8 +38,8 @@ pub struct Clocks {
 }
 
 impl Clocks {
-    pub fn new(plan: &Plan, graph: &Graph, held_on: impl Iterator<Item = OperationIndex>) -> Self {
-        let mut uses = vec![0; graph.operations().len()];
+    pub fn new(plan: &Plan, graph: &Graph, held_on: impl Iterator<Item = NodeIndex>) -> Self {
+        let mut uses = vec![0; graph.nodes().len()];
         let followed = graph.since(0).flat_map(|operation| graph.edges(operation)).map(|edge| edge.from);
         followed.chain(held_on).for_each(|operation| uses[operation.index()] += 1);
         let mut lines = plan.threads.len() + plan.streams.len();
@@ -72,7 +72,7 @@ impl Clocks {
     }
 
     /// Returns whether the edge orders anything that wasn't already.
-    pub fn follow(&mut self, earlier: OperationIndex) -> bool {
+    pub fn follow(&mut self, earlier: NodeIndex) -> bool {
         let learned = self.current.clock.merge(&self.kept[self.places[earlier.index()] as usize].clock);
         self.release(earlier);
         learned
@@ -105,7 +105,7 @@ impl Clocks {
         *self.current.stamp.insert(Stamp { line, count })
     }
 
-    pub fn keep_for(&mut self, operation: OperationIndex) {
+    pub fn keep_for(&mut self, operation: NodeIndex) {
         if self.uses[operation.index()] > 0 {
             let place = self.free.pop().unwrap_or_else(|| {
                 self.kept.push(Kept::default());
@@ -116,7 +116,7 @@ impl Clocks {
         }
     }
 
-    pub fn release(&mut self, operation: OperationIndex) {
+    pub fn release(&mut self, operation: NodeIndex) {
         self.uses[operation.index()] -= 1;
         if self.uses[operation.index()] == 0 {
             self.free.push(self.places[operation.index()]);
@@ -125,7 +125,7 @@ impl Clocks {
 
     /// The thread waits for what comes before an operation, and with `itself`, for that too.
     /// Returns whether it learned anything.
-    pub fn wait(&mut self, thread: ThreadIndex, operation: OperationIndex, itself: bool) -> bool {
+    pub fn wait(&mut self, thread: ThreadIndex, operation: NodeIndex, itself: bool) -> bool {
         let (known, kept) = (&mut self.threads[thread.index()], &self.kept[self.places[operation.index()] as usize]);
         let learned = known.merge(&kept.clock);
         if let Some(Stamp { line, count }) = kept.stamp.filter(|_| !itself) {

@@ -17,7 +17,7 @@ use self::clocks::Clocks;
 use self::findings::{Fault, Findings};
 use self::shadow::{Shadow, Touch, Watch};
 use super::{Access, ActionIndex, Claim, Op, Plan, Region};
-use crate::model::{Call, CallIndex, Graph, Hold, OperationIndex, Program, Release, Role, Rule, ThreadIndex};
+use crate::model::{Call, CallIndex, Graph, Hold, NodeIndex, PlannedProgram, Release, Role, Rule, ThreadIndex};
 use crate::trace::{Check, DeviceId, Memory};
 
 #[derive(Debug, Clone, Default)]
@@ -31,7 +31,7 @@ pub struct Hazards {
 }
 
 /// `program` is the plan's own. `pageable_access` is whether the device lets kernels reach pageable memory.
-pub fn hazards(plan: &Plan, program: &Program, pageable_access: bool) -> Hazards {
+pub fn hazards(plan: &Plan, program: &PlannedProgram, pageable_access: bool) -> Hazards {
     let mut findings = Findings::new(plan);
     let orders = if plan.threads.len() == 1 { &[Order::Earliest][..] } else { &[Order::Earliest, Order::Latest] };
     for &order in orders {
@@ -47,7 +47,7 @@ enum Order {
     Latest,
 }
 
-fn steps_in(order: Order, program: &Program) -> Vec<CallIndex> {
+fn steps_in(order: Order, program: &PlannedProgram) -> Vec<CallIndex> {
     let body = |thread: ThreadIndex| program.threads[thread.index()].clone().map(CallIndex);
     let (mut steps, mut unjoined) = (Vec::with_capacity(program.calls.len()), Vec::new());
     for step in body(ThreadIndex(0)) {
@@ -68,7 +68,13 @@ fn steps_in(order: Order, program: &Program) -> Vec<CallIndex> {
     steps
 }
 
-fn walk(plan: &Plan, program: &Program, pageable_access: bool, order: Order, report: &mut dyn FnMut(CallIndex, Fault)) {
+fn walk(
+    plan: &Plan,
+    program: &PlannedProgram,
+    pageable_access: bool,
+    order: Order,
+    report: &mut dyn FnMut(CallIndex, Fault),
+) {
     let steps = steps_in(order, program);
     let mut graph = Graph::new(program);
     let mut holds = Vec::new();
@@ -86,7 +92,7 @@ fn walk(plan: &Plan, program: &Program, pageable_access: bool, order: Order, rep
     for (index, range) in plan.ranges.iter().enumerate().filter(|(_, range)| range.timed && !range.steps.is_empty()) {
         timers.entry(range.steps.end - 1).or_default().push(index);
     }
-    let clocks = Clocks::new(plan, &graph, holds.iter().map(|(_, hold)| hold.operation));
+    let clocks = Clocks::new(plan, &graph, holds.iter().map(|(_, hold)| hold.node));
     let mut walker = Walker {
         plan,
         graph: &graph,
@@ -101,9 +107,9 @@ fn walk(plan: &Plan, program: &Program, pageable_access: bool, order: Order, rep
     for step in steps {
         let thread = plan.thread_of(step);
         let mut node = 0;
-        while let Some(operation) = operations.next_if(|&next| graph.operation(next).call == step) {
+        while let Some(operation) = operations.next_if(|&next| graph.node(next).call == step) {
             walker.operation(step, thread, operation, node);
-            node += u32::from(matches!(graph.operation(operation).role, Role::Work(_)));
+            node += u32::from(matches!(graph.node(operation).role, Role::Work(_)));
         }
         walker.call(step, thread, holds.next_if(|(held, _)| *held == step).map(|(_, hold)| hold));
         for &range in timers.get(&step.0).into_iter().flatten() {
@@ -148,9 +154,9 @@ impl Walker<'_> {
         self.watches.get(&step).copied().unwrap_or_default()
     }
 
-    fn operation(&mut self, step: CallIndex, thread: ThreadIndex, operation: OperationIndex, node: u32) {
+    fn operation(&mut self, step: CallIndex, thread: ThreadIndex, operation: NodeIndex, node: u32) {
         let (plan, watch) = (self.plan, self.watch(step));
-        let entry = self.graph.operation(operation);
+        let entry = self.graph.node(operation);
         let edges = self.graph.edges(operation);
         self.clocks.begin(thread);
         for edge in edges.iter().filter(|edge| edge.rule != Rule::Event) {
@@ -186,10 +192,10 @@ impl Walker<'_> {
         let (action, op) = (self.plan.steps[step.index()], &self.plan.step(step).op);
         let watch = self.watch(step);
         let orders_something = hold.is_some_and(|hold| match hold.release {
-            Release::Ended => self.clocks.wait(thread, hold.operation, true),
-            Release::StagedInTurn => self.clocks.wait(thread, hold.operation, false),
+            Release::Ended => self.clocks.wait(thread, hold.node, true),
+            Release::StagedInTurn => self.clocks.wait(thread, hold.node, false),
             Release::Staged => {
-                self.clocks.release(hold.operation);
+                self.clocks.release(hold.node);
                 false
             }
         });

@@ -8,9 +8,7 @@ use super::canvas::{Canvas, Prose, rate};
 use super::why::title;
 use crate::report::{counted, cut};
 use crate::timeline::instant_label;
-use crate::trace::{
-    Api, Arguments, Bytes, Certainty, Kind, Label, Memory, Nanos, Place, ReadResult, Shape, SpanRef, Trace,
-};
+use crate::trace::{Api, Bytes, Certainty, Kind, Label, Memory, Nanos, Place, ReadResult, Shape, SpanRef, Trace};
 use crate::tui::document::Document;
 use crate::tui::state::{Pane, Tab, View};
 
@@ -119,14 +117,16 @@ fn about_span(prose: &mut Prose, pane: &Pane, at: SpanRef) {
     }
     let id_name = if trace.run.is_some() { "step" } else { "correlation" };
     span.correlation.into_iter().for_each(|id| prose.field(id_name, &id.get().to_string()));
+    let site = trace.label(&span).site;
+    for (depth, frame) in site.into_iter().flat_map(|site| trace.tables.frames_of(site)).enumerate() {
+        prose.field(if depth == 0 { "stack" } else { "" }, &frame.to_string());
+    }
     let arguments = span.arguments.into_iter().flat_map(|id| trace.arguments.get(id));
     for (name, value) in arguments.filter(|(name, _)| name != id_name || span.correlation.is_none()) {
         match value {
             Value::String(text) => prose.field(&name, &text),
-            Value::Array(frames) if name == Arguments::STACK => {
-                let frames = frames.iter().filter_map(Value::as_str).enumerate();
-                frames.for_each(|(depth, frame)| prose.field(if depth == 0 { &name } else { "" }, frame));
-            }
+            // Exports to JSON repeat the site in words, for other tools.
+            Value::Array(_) if name == "stack" && site.is_some() => {}
             other => prose.field(&name, &other.to_string()),
         }
     }
@@ -146,7 +146,7 @@ fn about_shape(prose: &mut Prose, trace: &Trace, label: &Label, duration: Nanos)
         _ => bytes.into_iter().for_each(|bytes| prose.field("size", &bytes.to_string())),
     };
     match label.shape {
-        Shape::None | Shape::Call { api: Api::Runtime, driver_call: None } => {}
+        Shape::None | Shape::Gap(_) | Shape::Call { api: Api::Runtime, driver_call: None } => {}
         Shape::Call { driver_call: Some(name), .. } => prose.field("driver call", trace.labels.name(name)),
         Shape::Call { api: Api::Driver, .. } => prose.field("API", "driver"),
         Shape::Kernel(launch) => {

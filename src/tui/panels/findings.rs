@@ -6,20 +6,21 @@ use ratatui::text::Line;
 use super::canvas::{Canvas, Prose, first_shown, inset, row};
 use super::table::{DrawnRows, current_row_style};
 use super::why::waiting;
-use crate::analysis::blocking::Evidence;
 use crate::analysis::explain::{Explanation, Finding};
+use crate::execution::Evidence;
 use crate::report::counted;
+use crate::report::explain::{assumption, at_least, headline, remedy, saving_in_words};
 use crate::trace::Nanos;
 use crate::tui::state::View;
 use crate::tui::theme::Role;
 
 pub fn headline_of(canvas: &Canvas, explanation: &Explanation, finding: &Finding) -> Line<'static> {
-    let saving = match explanation.saving_in_words(finding) {
+    let saving = match saving_in_words(explanation, finding) {
         None => canvas.span("no saving predicted", Role::Faint),
         _ if finding.likely_saving() == Some(Nanos::ZERO) => canvas.span("fixing it alone saves nothing", Role::Faint),
         Some((time, share)) => canvas.span(format!("a fix saves {time} ({share}, simulated)"), Role::Good),
     };
-    let likely = if finding.evidence == Evidence::Likely { ", likely" } else { "" };
+    let likely = if finding.evidence == Evidence::Inferred { ", likely" } else { "" };
     let once = if finding.one_off { ", at start-up" } else { "" };
     Line::from(vec![
         canvas.span(format!("{}{likely}{once}: ", finding.cause), Role::Strong),
@@ -53,20 +54,25 @@ pub fn draw(canvas: &mut Canvas, area: Rect, view: &View) -> (DrawnRows, usize) 
     prose.lines.extend((area.height > 10).then(Line::default));
     match findings.get(current) {
         Some(finding) => {
-            prose.hanging("fix      ", Role::Faint, &finding.remedy, Role::Plain);
+            prose.hanging("fix      ", Role::Faint, &remedy(finding), Role::Plain);
             for (rank, origin) in finding.origins.iter().take(5).enumerate() {
-                let place = format!("{} ({}, {})", origin.place, counted(origin.count as u64, "time"), origin.time);
+                let place = format!("{} ({}, {})", origin.location, counted(origin.count as u64, "time"), origin.time);
                 prose.hanging(if rank == 0 { "where    " } else { "         " }, Role::Faint, &place, Role::Plain);
             }
-            finding.assumes.iter().for_each(|assumes| prose.hanging("assumes  ", Role::Faint, assumes, Role::Plain));
+            assumption(finding)
+                .iter()
+                .for_each(|assumes| prose.hanging("assumes  ", Role::Faint, assumes, Role::Plain));
         }
-        None => prose.paragraph(&format!("No findings. {}", explanation.headline), Role::Plain),
+        None => prose.paragraph(&format!("No findings. {}", headline(explanation)), Role::Plain),
     }
     if let Some(all @ Nanos(1..)) = explanation.saving_of_all {
-        let (at_least, wall) = (explanation.at_least(), explanation.wall);
+        let (at_least, wall) = (at_least(explanation), explanation.wall);
         prose.paragraph(&format!("All fixes together save {at_least}{all} of {wall} (simulated)."), Role::Good);
     }
-    explanation.caveats.iter().for_each(|caveat| prose.hanging("caveat   ", Role::Faint, caveat, Role::Faint));
+    explanation
+        .caveats
+        .iter()
+        .for_each(|caveat| prose.hanging("caveat   ", Role::Faint, &caveat.to_string(), Role::Faint));
     let below = Rect { y: list.bottom(), height: area.height - list.height, ..area };
     (drawn, canvas.page(below, &prose.lines, view.panel.scroll))
 }

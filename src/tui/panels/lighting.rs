@@ -34,7 +34,10 @@ impl Lighting {
             .filter(|_| is_active && view.panel.tab == Tab::Findings)
             .and_then(|it| it.findings.get(view.panel.finding));
         let pair = view.pair().filter(|_| !is_active).map(|(_, pair)| pair);
-        let linked = pane.lit[from..to].iter().chain(finding.iter().flat_map(|finding| &finding.spans)).chain(&pair);
+        let first = pane.document.trace.id_of(at.span(in_sight.start));
+        let found = finding.iter().flat_map(|finding| finding.spans.among(first, in_sight.len()));
+        let linked =
+            pane.lit[from..to].iter().copied().chain(found.map(|index| at.span(in_sight.start + index))).chain(pair);
         let mut light = |spans: Vec<SpanRef>, emphasis| {
             for &span in &spans {
                 let time = pane.document.time(span);
@@ -52,7 +55,7 @@ impl Lighting {
             }
         };
         let is_here = |span: &SpanRef| LaneRef::of(*span) == at && in_sight.contains(&(span.index as usize));
-        light(linked.copied().filter(is_here).collect(), Emphasis::Linked);
+        light(linked.filter(is_here).collect(), Emphasis::Linked);
         light(pane.selected.into_iter().filter(is_here).collect(), Emphasis::Selected);
         lighting
     }
@@ -89,12 +92,12 @@ impl Lighting {
 /// Whether the critical path runs along the lane's thread or stream for a good part of each column.
 fn critical_columns(pane: &Pane, at: LaneRef, viewport: &Viewport) -> Option<Vec<bool>> {
     const SAMPLES: i64 = 8;
-    let segments = &pane.explanation()?.critical_path.segments;
+    let stretches = &pane.explanation()?.critical_path.stretches;
     let key = |track| pane.document.trace.track(track).key;
     let own = key(at.track);
     let is_on_path = |instant| {
-        let found = segments.get(segments.partition_point(|segment| segment.time.end <= instant));
-        let track = found.filter(|segment| segment.time.start <= instant).and_then(|segment| segment.track);
+        let found = stretches.get(stretches.partition_point(|stretch| stretch.time.end <= instant));
+        let track = found.filter(|stretch| stretch.time.start <= instant).and_then(|stretch| stretch.track);
         track.is_some_and(|track| (key(track).process, key(track).place) == (own.process, own.place))
     };
     let is_work = matches!(own.layer, Layer::Work | Layer::Operators);

@@ -9,7 +9,7 @@ use super::counters::Overlap;
 use super::details::{chain, queued, work_launched};
 use super::findings::headline_of;
 use crate::analysis::overlap::{Gpu, Host, Split};
-use crate::report::explain::check_in_words;
+use crate::report::explain::{check_in_words, headline, why};
 use crate::report::{counted, cut};
 use crate::timeline::Class;
 use crate::trace::{Check, Interval, Nanos, Place, Source, SpanRef, Verdict, percent};
@@ -90,7 +90,7 @@ fn about_span(canvas: &Canvas, prose: &mut Prose, view: &View, span: SpanRef) {
             Role::Warning,
         );
     }
-    let reasons = pane.explanation().map(|explanation| explanation.why(&document.trace, span));
+    let reasons = pane.explanation().map(|explanation| why(&document.trace, explanation, span));
     for reason in reasons.iter().flatten() {
         // A list of waits that would wrap reads better with a line for each.
         match reason.contains(" · ") && reason.width() > prose.width {
@@ -161,12 +161,12 @@ fn about_run(canvas: &Canvas, prose: &mut Prose, view: &View) {
     let (pane, trace) = (view.pane(), &view.pane().document.trace);
     match pane.explanation() {
         Some(explanation) => {
-            prose.paragraph(&explanation.headline, Role::Strong);
+            prose.paragraph(&headline(explanation), Role::Strong);
             let mut fixes: Vec<_> = explanation.findings.iter().filter(|it| explanation.is_worthwhile(it)).collect();
             // What every step pays matters more than a larger cost that is paid once.
             fixes.sort_by_key(|finding| finding.one_off);
             prose.lines.extend(fixes.into_iter().take(2).map(|finding| headline_of(canvas, explanation, finding)));
-            if let Some(steady) = explanation.lifted.steady {
+            if let Some(steady) = explanation.steady() {
                 let bases = format!("Shares above are of the steady {}; below, of the whole run.", steady.duration());
                 prose.paragraph(&bases, Role::Faint);
             }
@@ -189,7 +189,7 @@ fn about_run(canvas: &Canvas, prose: &mut Prose, view: &View) {
     describe_split(canvas, prose, &pane.document, pane.document.split);
     list(prose, calm);
     let caveats = pane.explanation().into_iter().flat_map(|explanation| &explanation.caveats);
-    caveats.for_each(|caveat| prose.hanging("caveat: ", Role::Faint, caveat, Role::Faint));
+    caveats.for_each(|caveat| prose.hanging("caveat: ", Role::Faint, &caveat.to_string(), Role::Faint));
 }
 
 /// The four ways, which double as the overlap row's legend.

@@ -102,7 +102,10 @@ impl View {
         let pane = &self.panes[0];
         let Some((later, explanation)) = pane.explanation.clone().zip(pane.explanation()) else { return };
         let of_selection = |span| {
-            explanation.findings.iter().position(|finding| finding.cause.has_fix() && finding.spans.contains(&span))
+            explanation
+                .findings
+                .iter()
+                .position(|finding| finding.cause.has_fix() && finding.spans.contains(pane.document.trace.id_of(span)))
         };
         let finding = match self.panel.tab {
             Tab::Findings => Some(self.panel.finding).filter(|&current| current < explanation.findings.len()),

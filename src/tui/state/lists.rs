@@ -156,8 +156,7 @@ impl View {
         let pane = &self.panes[self.active];
         let findings = &pane.explanation()?.findings;
         self.panel.finding = moved(self.panel.finding, by, findings.len());
-        let spans = findings.get(self.panel.finding)?.spans.iter().rev().copied();
-        spans.max_by_key(|&span| pane.document.time(span).duration())
+        findings.get(self.panel.finding)?.longest.map(|span| pane.document.trace.locate(span))
     }
 
     /// Gives the first span of the line's first step.

@@ -33,8 +33,7 @@ impl View {
             let document = Arc::clone(&self.pane().document);
             self.pane_mut().explanation = Some(self.background.spawn(move || {
                 let explanation = Explanation::of(&document.trace);
-                // The first question builds an index, which mustn't happen on the screen's thread.
-                document.lanes.first().and_then(|lane| explanation.cause_of(lane.span(0)));
+                explanation.prepare_for_questions(&document.trace);
                 explanation
             }));
         }
@@ -69,12 +68,13 @@ impl View {
         if !self.is_explained_for(action) {
             return;
         }
+        let trace = &self.pane().document.trace;
         let (found, nothing) = match self.pane().explanation() {
             Some(explanation) if action == Action::Cause => {
-                (explanation.cause_of(span), "It waited for nothing that the trace shows.")
+                (explanation.cause_of(trace, span), "It waited for nothing that the trace shows.")
             }
             explanation => {
-                (explanation.and_then(|it| it.effect_of(span)), "Nothing that the trace shows waited for it.")
+                (explanation.and_then(|it| it.effect_of(trace, span)), "Nothing that the trace shows waited for it.")
             }
         };
         match found {

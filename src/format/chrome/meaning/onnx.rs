@@ -26,7 +26,7 @@ fn operation(description: &Description<'_>, name: &str) -> Form {
     };
     let grid = sizes([Field::GridX, Field::GridY, Field::GridZ]);
     if let Some((grid, block)) = grid.zip(sizes([Field::BlockX, Field::BlockY, Field::BlockZ])) {
-        let launch = LaunchShape { grid, block, registers: None, static_shared: None, dynamic_shared: None };
+        let launch = LaunchShape { grid, block, ..LaunchShape::default() };
         return Form::new(Kind::Kernel, Shape::Kernel(launch));
     }
     let named = operation_named(name);

@@ -3,7 +3,7 @@
 use super::{Site, api_of, bare, call, dimensions, direction_in, memory_in};
 use crate::format::chrome::description::{Description, Field, Id, Row};
 use crate::format::form::Form;
-use crate::trace::{Action, Api, Bytes, Correlation, DeviceId, Kind, LaunchShape, Relation, Shape, StreamId, Transfer};
+use crate::trace::{Api, Bytes, Correlation, DeviceId, Effect, Kind, LaunchShape, Relation, Shape, StreamId, Transfer};
 
 /// Kineto's categories, old and new. ROCm builds use the same.
 pub fn meaning(description: &Description<'_>, row: &Row, name: &str) -> Option<(Form, Site)> {
@@ -64,9 +64,8 @@ fn launch(description: &Description<'_>) -> Option<LaunchShape> {
         grid: dimensions(&description.text(Field::Grid))?,
         block: dimensions(&description.text(Field::Block))?,
         registers: description.number(Field::Registers),
-        // Kineto gives only the sum of static and dynamic shared memory. It stays in the arguments.
-        static_shared: None,
-        dynamic_shared: None,
+        total_shared: description.number(Field::SharedMemory).map(Bytes),
+        ..LaunchShape::default()
     })
 }
 
@@ -76,8 +75,8 @@ pub fn relation(description: &Description<'_>, row: &Row, name: &str) -> Option<
     let record = description.number(Field::RecordCall).filter(|&id| id != u32::MAX).and_then(Correlation::new);
     let recorded_in = stream_number(description, Field::RecordedIn).map(|number| StreamId { device, number });
     let kind = description.text(Field::SyncKind);
-    match Action::of_wait_name(if kind.is_empty() { name } else { &kind }) {
-        Some(action) => Relation::of_wait(action, Some(device), stream, record, recorded_in),
+    match Effect::of_wait_name(if kind.is_empty() { name } else { &kind }) {
+        Some(effect) => Relation::of_wait(effect, Some(device), stream, record, recorded_in),
         None if description.text(Field::Category) == "cuda_event" => Some(Relation::RecordsEvent { stream: stream? }),
         None => None,
     }

@@ -43,6 +43,7 @@ pub fn meaning(description: &Description<'_>, row: &Row, name: &str, metadata: &
             registers: detail(&kernel, "regs:").and_then(first_number),
             static_shared: size(&kernel, "static_shared:"),
             dynamic_shared: size(&kernel, "dynamic_shared:"),
+            total_shared: None,
         });
         Form::new(Kind::Kernel, launch.map_or(Shape::None, Shape::Kernel))
     };

@@ -10,7 +10,7 @@ use crate::scenario::UserCode;
 use crate::toolkit::Component;
 use crate::trace::printable;
 
-type Program = *mut c_void;
+type PlannedProgram = *mut c_void;
 type Text = *const c_char;
 
 pub struct Compiled {
@@ -35,7 +35,7 @@ pub fn compile(code: &UserCode, text: &str, driver_major: u32, (major, minor): (
     // SAFETY: the signatures are those of nvrtc.h, every string ends in a zero and outlives its use, and each output
     // buffer has the size that NVRTC gave for it.
     unsafe {
-        type Create = unsafe extern "C" fn(*mut Program, Text, Text, c_int, *const Text, *const Text) -> c_int;
+        type Create = unsafe extern "C" fn(*mut PlannedProgram, Text, Text, c_int, *const Text, *const Text) -> c_int;
         let mut program = null_mut();
         check(library.symbol::<Create>("nvrtcCreateProgram")?(
             &mut program,
@@ -47,19 +47,20 @@ pub fn compile(code: &UserCode, text: &str, driver_major: u32, (major, minor): (
         ))?;
         let output = |what: &str| -> Cuda<Vec<u8>> {
             let mut size = 0;
-            let get_size =
-                library.symbol::<unsafe extern "C" fn(Program, *mut usize) -> c_int>(&format!("nvrtcGet{what}Size"))?;
+            let get_size = library
+                .symbol::<unsafe extern "C" fn(PlannedProgram, *mut usize) -> c_int>(&format!("nvrtcGet{what}Size"))?;
             check(get_size(program, &mut size))?;
             let mut bytes = vec![0; size];
-            let get = library.symbol::<unsafe extern "C" fn(Program, *mut u8) -> c_int>(&format!("nvrtcGet{what}"))?;
+            let get =
+                library.symbol::<unsafe extern "C" fn(PlannedProgram, *mut u8) -> c_int>(&format!("nvrtcGet{what}"))?;
             check(get(program, bytes.as_mut_ptr())).map(|()| bytes)
         };
-        check(library.symbol::<unsafe extern "C" fn(Program, Text) -> c_int>("nvrtcAddNameExpression")?(
+        check(library.symbol::<unsafe extern "C" fn(PlannedProgram, Text) -> c_int>("nvrtcAddNameExpression")?(
             program,
             name.as_ptr(),
         ))?;
-        let compile =
-            library.symbol::<unsafe extern "C" fn(Program, c_int, *const Text) -> c_int>("nvrtcCompileProgram")?;
+        let compile = library
+            .symbol::<unsafe extern "C" fn(PlannedProgram, c_int, *const Text) -> c_int>("nvrtcCompileProgram")?;
         if compile(program, options.len() as c_int, options.as_ptr()) != 0 {
             let log = output("ProgramLog")?;
             let log = String::from_utf8_lossy(&log);
@@ -68,7 +69,7 @@ pub fn compile(code: &UserCode, text: &str, driver_major: u32, (major, minor): (
         }
         let mut symbol = null();
         let lowered =
-            library.symbol::<unsafe extern "C" fn(Program, Text, *mut Text) -> c_int>("nvrtcGetLoweredName")?;
+            library.symbol::<unsafe extern "C" fn(PlannedProgram, Text, *mut Text) -> c_int>("nvrtcGetLoweredName")?;
         check(lowered(program, name.as_ptr(), &mut symbol))?;
         Ok(Compiled { cubin: output("CUBIN")?, symbol: CStr::from_ptr(symbol).to_string_lossy().into_owned() })
     }

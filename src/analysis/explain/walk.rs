@@ -1,0 +1,169 @@
+//! Walks the chain of host time, GPU work and waits that leads up to an instant, backwards.
+//!
+//! Each move goes to an earlier time or to an operation or call not yet visited, so the walk ends whatever the records
+//! say.
+
+use crate::analysis::findings::{Case, Cause};
+use crate::execution::tolerances::LONGEST_WAKE;
+use crate::execution::{Evidence, Part};
+use crate::model::{Call, CallIndex, WorkIndex};
+use crate::trace::{Interval, Kind, LabelId, Nanos, SpanId};
+
+/// How many rows back a hand-over is looked for.
+const SEARCHED: usize = 64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Position {
+    Operation(WorkIndex),
+    /// In the call or after it, on its thread.
+    Call(CallIndex),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Segment {
+    pub time: Interval,
+    pub cause: Cause,
+    pub spent: Spent,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Spent {
+    /// In this call or operation.
+    In(SpanId, LabelId),
+    /// On its thread or stream, outside any.
+    Beside(SpanId),
+    Nowhere,
+}
+
+pub struct Walk<'a, F> {
+    case: Case<'a>,
+    part: &'a Part,
+    start: Nanos,
+    now: Nanos,
+    /// Since when, and why, the operation just left was kept waiting though its own stream was ready.
+    held_by: Option<(Nanos, Cause)>,
+    see: F,
+}
+
+impl<'a, F: FnMut(Segment)> Walk<'a, F> {
+    /// Shows `see` the segments from `from`, at the end of `window`, back to the window's start.
+    pub fn run(case: Case<'a>, part: &'a Part, from: Position, window: Interval, see: F) {
+        let mut walk = Self { case, part, start: window.start, now: window.end, held_by: None, see };
+        let mut position = Some(from);
+        // Contradictory records can point in a circle.
+        let mut moves_left = 2 * (part.calls.len() + part.operations.len());
+        while let Some(here) = position.filter(|_| walk.now > window.start && moves_left > 0) {
+            moves_left -= 1;
+            position = match here {
+                Position::Operation(work) => walk.through_operation(work),
+                Position::Call(call) => walk.through_call(call),
+            };
+        }
+        walk.back_to(window.start, Spent::Nowhere, Cause::Unknown);
+    }
+
+    #[inline]
+    fn back_to(&mut self, time: Nanos, spent: Spent, cause: Cause) {
+        let start = time.max(self.start);
+        if start < self.now {
+            (self.see)(Segment { time: Interval::new(start, self.now), cause, spent });
+            self.now = start;
+        }
+    }
+
+    #[inline]
+    fn through_operation(&mut self, work: WorkIndex) -> Option<Position> {
+        let case = self.case;
+        let (operation, start, transfer) = (case.operation(work), case.start(work), case.cause_of_transfer(work));
+        let (inside, beside) = (Spent::In(operation.span, operation.label), Spent::Beside(operation.span));
+        if let Some((since, cause)) = self.held_by.take() {
+            self.back_to(since.max(operation.time.start), inside, cause);
+        }
+        match case.meaning(work).is_hole() {
+            true => self.back_to(operation.time.start, beside, Cause::Unknown),
+            false => self.back_to(operation.time.start, inside, transfer.unwrap_or(Cause::GpuBound)),
+        }
+        let delay = if start.unexplained() > Nanos::ZERO { Cause::Unknown } else { Cause::Latency };
+        self.back_to(start.ready, beside, transfer.unwrap_or(delay));
+        self.held_by = case.cause_of_hold(work).map(|cause| (start.ready - start.held_for, cause));
+        if let Some(wait) = start.wait {
+            return Some(Position::Operation(wait.on));
+        }
+        if self.part.host.is_none() {
+            return self.past_unknown_launch(work);
+        }
+        let submit = case.waits.usual[case.part_of_work(work)].submit;
+        self.back_to(case.issue(operation.call).max(start.ready - submit), beside, Cause::Latency);
+        Some(Position::Call(operation.call))
+    }
+
+    /// With no host rows, nothing says why the GPU was idle. The path goes on from the work that ended last.
+    fn past_unknown_launch(&mut self, work: WorkIndex) -> Option<Position> {
+        let case = self.case;
+        let (by_start, start) = (case.by_start(case.device_of(work)), case.operation(work).time.start);
+        let earlier = by_start[..by_start.partition_point(|&other| case.operation(other).time.start < start)].iter();
+        let last = *earlier.rev().take(SEARCHED).max_by_key(|&&other| case.operation(other).time.end)?;
+        self.back_to(case.operation(last).time.end, Spent::Nowhere, Cause::Unknown);
+        Some(Position::Operation(last))
+    }
+
+    #[inline]
+    fn through_call(&mut self, index: CallIndex) -> Option<Position> {
+        let case = self.case;
+        let (call, own) = (case.call(index), case.cause_of_call(index));
+        let inside = call.span.map_or(Spent::Nowhere, |span| Spent::In(span, call.label));
+        if let Some(wait) = case.waits.of_call(index) {
+            // Coming from the call's own work, the walk is already before any wait in it, unless that kept it out.
+            let was_locked_out = case.why(index) == Some(crate::execution::Why::FreeLock);
+            if let Some(last) = wait.released_by.filter(|_| self.now > wait.issue || was_locked_out) {
+                self.back_to(case.operation(last).time.end, inside, own);
+                return Some(Position::Operation(last));
+            }
+            if let Call::Join { thread } = case.model_call(index)
+                && wait.resume > wait.issue
+            {
+                self.back_to(wait.resume, inside, own);
+                return Some(Position::Call(case.threads.last_call(thread)));
+            }
+        }
+        self.back_to(call.time.start + case.loading.time(index), inside, own);
+        self.back_to(call.time.start, inside, Cause::ModuleLoad);
+
+        let previous = case.threads.previous(index);
+        let next = self.hand_over_to(index, previous).or(previous);
+        // Before a process's first span, its file says nothing.
+        let since = next.map_or(self.part.host.map_or(self.now, |host| host.start), |next| case.call(next).time.end);
+        // A stand-in and the driver's note of a load are on no thread.
+        let on_thread = |call: CallIndex| {
+            case.call(call).span.filter(|_| case.meanings[case.call(call).label].kind != Kind::Overhead)
+        };
+        let thread = (self.part.calls.start..=index.0).rev().take(8).find_map(|call| on_thread(CallIndex(call)));
+        let is_alone =
+            next.is_none() && case.parts.first().map(|it| it.process) == case.parts.last().map(|it| it.process);
+        self.back_to(
+            if is_alone { self.start } else { since },
+            thread.map_or(Spent::Nowhere, Spent::Beside),
+            Cause::HostBound,
+        );
+        next.map(Position::Call)
+    }
+
+    /// Another thread's call that this one follows at once, because a thread starts or is joined. Other hand-overs
+    /// can't be told from chance.
+    #[inline]
+    fn hand_over_to(&self, index: CallIndex, previous: Option<CallIndex>) -> Option<CallIndex> {
+        let (case, threads) = (self.case, &self.case.threads);
+        if threads.evidence == Evidence::Stated {
+            return threads.thread(threads.of_call(index)).started_by.filter(|_| previous.is_none());
+        }
+        let start = case.call(index).time.start;
+        // Calls of other threads lie between this one and the one before it on its own.
+        let others = previous.map_or(self.part.calls.start, |previous| previous.0 + 1)..index.0;
+        let soon =
+            previous.map_or(LONGEST_WAKE, |previous| LONGEST_WAKE.min((start - case.call(previous).time.end) / 4));
+        others.rev().take(SEARCHED).map(CallIndex).find(|&other| {
+            (start - soon..=start).contains(&case.call(other).time.end)
+                && (previous.is_none() || threads.next(other).is_none())
+        })
+    }
+}

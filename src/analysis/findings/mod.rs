@@ -1,0 +1,192 @@
+//! What time is put down to. Each cause is one file, which says how to recognise it and how its fix rewrites the
+//! program, and one row in the table below. Its words are in `report`.
+
+mod blame;
+mod blocking_copy;
+mod finding;
+mod neighbours;
+mod pricing;
+
+mod copy_engine_busy;
+mod default_stream;
+mod device_full;
+mod explicit_sync;
+mod gpu_bound;
+mod host_bound;
+mod implicit_sync;
+mod launch_bound;
+mod module_load;
+mod pageable_copy;
+mod queue_full;
+mod shared_hardware_queue;
+mod sync_copy;
+
+pub use self::blame::{Blame, Case};
+use self::blocking_copy::BlockingCopy;
+pub use self::finding::{Circumstances, Finding, Library, OperatorKind};
+pub use self::pageable_copy::RateSource;
+pub use self::pricing::{Fix, Priced, find, price};
+use super::explain::CriticalPath;
+use crate::execution::{Evidence, Execution, Meaning, Wait};
+use crate::model::{CallIndex, Rewrite, WorkIndex};
+use crate::trace::Nanos;
+
+macro_rules! causes {
+    ($($(#[$doc:meta])* $cause:ident, $key:literal, $family:ident, $diagnosis:expr;)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Cause {
+            $($(#[$doc])* $cause,)*
+        }
+
+        const TABLE: &[(Cause, &str, Family, &dyn Diagnosis)] = &[$((Cause::$cause, $key, Family::$family, &$diagnosis),)*];
+    };
+}
+
+// Where two causes would claim one call or delay, the earlier row has it. Rewrites are applied in this order too.
+causes! {
+    QueueFull,           "queue_full",            Capacity,  queue_full::QueueFull;
+    ImplicitSync,        "implicit_sync",         Wait,      implicit_sync::ImplicitSync;
+    ExplicitSync,        "explicit_sync",         Wait,      explicit_sync::ExplicitSync;
+    SyncCopy,            "sync_copy",             Wait,      sync_copy::SyncCopy;
+    PageableCopy,        "pageable_copy",         Wait,      pageable_copy::PageableCopy;
+    DefaultStream,       "default_stream",        Wait,      default_stream::DefaultStream;
+    SharedHardwareQueue, "shared_hardware_queue", Wait,      shared_hardware_queue::SharedHardwareQueue;
+    LaunchBound,         "launch_bound",          Overhead,  launch_bound::LaunchBound;
+    ModuleLoad,          "module_load",           Overhead,  module_load::ModuleLoad;
+    DeviceFull,          "device_full",           Capacity,  device_full::DeviceFull;
+    CopyEngineBusy,      "copy_engine_busy",      Capacity,  copy_engine_busy::CopyEngineBusy;
+    HostBound,           "host_bound",            Work,      host_bound::HostBound;
+    GpuBound,            "gpu_bound",             Work,      gpu_bound::GpuBound;
+    /// The microseconds between a launch or an operation's end and the start of the next. Never a finding.
+    Latency,             "latency",               Remainder, NoFinding;
+    /// Nothing in the trace accounts for it. Never a finding.
+    Unknown,             "unknown",               Remainder, NoFinding;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Family {
+    /// Its fix takes away a wait between host and GPU, or between streams.
+    Wait,
+    /// Its fix takes away time on the host.
+    Overhead,
+    /// Something that streams share was in use. There is no fix to replay.
+    Capacity,
+    /// The program's own work.
+    Work,
+    /// Time on the critical path that is none of those.
+    Remainder,
+}
+
+impl Cause {
+    /// Its name in JSON.
+    pub fn key(self) -> &'static str {
+        TABLE[self as usize].1
+    }
+
+    pub fn family(self) -> Family {
+        TABLE[self as usize].2
+    }
+
+    pub fn has_fix(self) -> bool {
+        matches!(self.family(), Family::Wait | Family::Overhead)
+    }
+
+    pub fn all() -> impl ExactSizeIterator<Item = Self> + Clone {
+        TABLE.iter().map(|row| row.0)
+    }
+
+    fn diagnosis(self) -> &'static dyn Diagnosis {
+        TABLE[self as usize].3
+    }
+}
+
+impl serde::Serialize for Cause {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.key())
+    }
+}
+
+/// One call or operation that a cause cost time.
+#[derive(Debug, Clone, Copy)]
+struct Instance {
+    /// The call to change.
+    call: CallIndex,
+    /// Where it is an operation that was held, and not the call.
+    operation: Option<WorkIndex>,
+    time: Nanos,
+    evidence: Evidence,
+}
+
+impl Instance {
+    fn of_call(call: CallIndex, time: Nanos, evidence: Evidence) -> Self {
+        Self { call, operation: None, time, evidence }
+    }
+}
+
+/// How to recognise one cause, and how to fix it. Each method has a default, for a cause that has no such part.
+trait Diagnosis: Sync {
+    /// Whether the fix would change this call, whether or not it blocked this time. Launches that didn't block aren't
+    /// asked about.
+    fn claims(&self, _: &Execution, _: CallIndex, _: Option<BlockingCopy>) -> bool {
+        false
+    }
+
+    /// Whether the time in a call counts under this cause on the critical path. `is_claimed` is by this cause.
+    fn explains_call(&self, execution: &Execution, call: CallIndex, is_claimed: bool) -> bool {
+        is_claimed && execution.why(call).is_some()
+    }
+
+    /// The same for the time of a copy or a memset, and the delay before it.
+    fn explains_transfer(&self, _: &Execution, _: WorkIndex, _: &Meaning) -> bool {
+        false
+    }
+
+    /// Whether this cause kept an operation waiting after its own stream was ready.
+    fn explains_hold(&self, _: &Execution, _: WorkIndex, _: Wait) -> bool {
+        false
+    }
+
+    fn instances(&self, case: &Case, cause: Cause, found: &mut dyn FnMut(Instance)) {
+        case.blocked_claims(cause).chain(case.holds(cause)).for_each(found);
+    }
+
+    /// Instances that count only on the critical path.
+    fn instances_on_path(&self, _: &Case, _: &CriticalPath, _: &mut dyn FnMut(Instance)) {}
+
+    /// A finding that is the critical path's own time, and has no instances.
+    fn of_path(&self, _: &Case, _: &CriticalPath) -> Option<Finding> {
+        None
+    }
+
+    /// Whether it is a cost of starting up, which a longer run wouldn't pay again.
+    fn is_one_off(&self, case: &Case, instance: &Instance) -> bool {
+        instance.operation.is_none() && case.is_one_off(instance.call)
+    }
+
+    /// Whether the finding is worth listing. `path` is that of the steady stretch.
+    fn matters(&self, _: &Case, _: &Finding, _: &CriticalPath) -> bool {
+        true
+    }
+
+    /// Adds what the wording of its remedy needs, beyond what every finding has.
+    fn describe(&self, _: &Case, _: &mut Finding) {}
+
+    /// The fix for its one-off instances, or for its steady ones.
+    fn rewrite<'a>(&self, _: Case<'a>, _one_off: bool) -> Option<Box<dyn Rewrite + 'a>> {
+        None
+    }
+
+    /// Where the trace lacks a figure that the fix needs: the fix at its most hopeful. `rewrite` is then its least.
+    fn best_rewrite<'a>(&self, _: Case<'a>, _: &Finding) -> Option<Box<dyn Rewrite + 'a>> {
+        None
+    }
+}
+
+struct NoFinding;
+
+impl Diagnosis for NoFinding {}
+
+/// For causes that hold operations a little in any busy program.
+fn costs_a_hundredth(case: &Case, finding: &Finding) -> bool {
+    finding.blocked >= case.steady_wall() / 100
+}

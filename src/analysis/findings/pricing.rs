@@ -1,0 +1,89 @@
+//! Gathers each cause's instances into findings, and prices each finding's fix by a replay.
+
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
+
+use super::finding::Tally;
+use super::{Case, Cause, Family, Finding, Library};
+use crate::analysis::explain::{CriticalPath, HostCode};
+use crate::model::Rewrite;
+use crate::trace::Nanos;
+
+/// A finding's fix: its cause, and whether that is for the one-off instances or the steady ones.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fix(Cause, bool);
+
+impl Fix {
+    pub fn of(finding: &Finding) -> Option<Self> {
+        finding.cause.has_fix().then_some(Self(finding.cause, finding.one_off))
+    }
+
+    /// In the order of the table of causes.
+    pub fn rewrites<'a>(case: Case<'a>, fixes: &[Self]) -> Vec<Box<dyn Rewrite + 'a>> {
+        let mut fixes = fixes.to_vec();
+        fixes.sort();
+        fixes.into_iter().filter_map(|Self(cause, one_off)| cause.diagnosis().rewrite(case, one_off)).collect()
+    }
+}
+
+/// With no savings yet. `path` is that of the steady stretch.
+pub fn find(case: Case, host_code: &HostCode, path: &CriticalPath) -> Vec<Finding> {
+    let library = Library::of(case.trace);
+    let of_cause = |cause: Cause| {
+        let diagnosis = cause.diagnosis();
+        let mut tallies = [false, true].map(|one_off| Tally::new(case, host_code, cause, one_off));
+        let mut add = |instance| tallies[usize::from(diagnosis.is_one_off(&case, &instance))].add(instance);
+        diagnosis.instances(&case, cause, &mut add);
+        diagnosis.instances_on_path(&case, path, &mut add);
+        let findings =
+            tallies.into_iter().filter_map(|tally| tally.finish(library)).chain(diagnosis.of_path(&case, path));
+        let mut findings: Vec<_> = findings.filter(|finding| diagnosis.matters(&case, finding, path)).collect();
+        findings.iter_mut().for_each(|finding| diagnosis.describe(&case, finding));
+        findings
+    };
+    Cause::all().collect::<Vec<_>>().into_par_iter().flat_map_iter(of_cause).collect()
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Priced {
+    pub saving_of_all: Option<Nanos>,
+    /// Of the fixes that take away waits in the steady stretch.
+    pub saving_of_waits: Nanos,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Trial {
+    Fixes(Vec<Fix>),
+    /// The finding at this position, at its most hopeful.
+    AtBest(usize),
+}
+
+/// Fills in the savings, which are measured from `replayed`, the wall time of a replay with nothing changed.
+pub fn price(case: Case, findings: &mut [Finding], replayed: Nanos) -> Priced {
+    let all: Vec<Fix> = findings.iter().filter_map(Fix::of).collect();
+    let waits: Vec<Fix> =
+        all.iter().copied().filter(|Fix(cause, one_off)| cause.family() == Family::Wait && !one_off).collect();
+    let sets = all.iter().map(|&fix| vec![fix]).chain([all.clone(), waits.clone()]).filter(|fixes| !fixes.is_empty());
+    let mut trials: Vec<_> = sets.map(Trial::Fixes).chain((0..findings.len()).map(Trial::AtBest)).collect();
+    trials.sort();
+    trials.dedup();
+    let saving_of = |trial: Trial| {
+        let rewrites = match &trial {
+            Trial::Fixes(fixes) => Fix::rewrites(case, fixes),
+            Trial::AtBest(index) => vec![findings[*index].cause.diagnosis().best_rewrite(case, &findings[*index])?],
+        };
+        let fixed = case.replay(&rewrites.iter().map(|rewrite| &**rewrite).collect::<Vec<_>>()).wall;
+        Some((trial, (replayed - fixed).clamp(Nanos::ZERO, case.wall())))
+    };
+    let savings: BTreeMap<_, _> = trials.into_iter().par_bridge().filter_map(saving_of).collect();
+    let saving = |fixes| savings.get(&Trial::Fixes(fixes)).copied();
+    for (index, finding) in findings.iter_mut().enumerate() {
+        let own = Fix::of(finding).and_then(|fix| saving(vec![fix]));
+        match own.zip(savings.get(&Trial::AtBest(index))) {
+            Some((least, &most)) => finding.saving_limits = Some([least, most.max(least)]),
+            None => finding.saving = own,
+        }
+    }
+    Priced { saving_of_all: saving(all), saving_of_waits: saving(waits).unwrap_or_default() }
+}

@@ -1,0 +1,177 @@
+//! An execution as a program for the engine, and replays of it.
+//!
+//! The program keeps what was each call's and operation's own: host time, duration and start latency. It keeps no wait.
+//! The engine works those out again from the rules and from what streams share. Every process and window is part of
+//! the one program, with threads, streams and devices of its own.
+
+use super::Execution;
+use super::contention::InReplays;
+use super::evidence::Evidence;
+use super::tolerances::QUEUE_DEPTH;
+use crate::model::{
+    self, Call, CallIndex, DeviceSpec, GraphIndex, GraphNode, Invocation, Log, Machine, NodeIndex, Program, Rewrite,
+    Rewritten, Settings, Stream, StreamIndex, Task, ThreadIndex, WorkIndex, Workload,
+};
+use crate::trace::{Interval, Nanos};
+
+impl Workload for Execution {
+    fn streams(&self) -> &[Stream] {
+        &self.streams.specs
+    }
+
+    /// A call that `CUDA_LAUNCH_BLOCKING` held has that in its own mode, and each stream has its own hardware queue.
+    fn settings(&self) -> Settings {
+        Settings::default()
+    }
+
+    #[inline]
+    fn task(&self, work: WorkIndex) -> Task {
+        let (time, part) = (self.operation(work).time, self.part_of_work(work));
+        let mut task = self.ordering.task(self, work);
+        let ready = match self.contention.held(work).filter(|held| held.in_replays != InReplays::KeepsDelay) {
+            Some(held) => {
+                task.follows[1] = (held.in_replays == InReplays::Follows).then_some(held.wait.on);
+                self.operation(held.wait.on).time.end
+            }
+            None => self.waits.start(self, work).ready,
+        };
+        // Work that began before its turn, as a kernel can, keeps its end.
+        let (latency, start) = ((time.start - ready).max(Nanos::ZERO), time.start.max(ready));
+        *task.work.time_mut() = (time.end - start - self.contention.lost_to_duplex(part, work)).max(Nanos::ZERO);
+        task.is_followed |= self.contention.is_followed(work);
+        Task { latency, occupancy: self.contention.occupancy(part, work), ..task }
+    }
+
+    fn graph(&self, graph: GraphIndex) -> impl Iterator<Item = GraphNode> {
+        self.ordering.graph(self, graph)
+    }
+
+    fn device_count(&self) -> usize {
+        self.devices.len()
+    }
+}
+
+impl Program for Execution {
+    fn first_calls(&self) -> impl Iterator<Item = Option<CallIndex>> {
+        self.threads.all().map(|thread| self.threads.first_call(thread))
+    }
+
+    fn spawned_threads(&self) -> impl Iterator<Item = ThreadIndex> {
+        self.threads.all().filter(|&thread| self.threads.thread(thread).started_by.is_some())
+    }
+
+    #[inline]
+    fn next_call(&self, thread: ThreadIndex, call: CallIndex) -> Option<CallIndex> {
+        self.threads.next_on(thread, call)
+    }
+
+    #[inline]
+    fn invocation(&self, thread: ThreadIndex, index: CallIndex) -> Invocation {
+        let (time, issue) = (self.call(index).time, self.issue(index));
+        let since = match self.threads.previous_on(thread, index) {
+            Some(previous) => self.call(previous).time.end,
+            None => self.threads.thread(thread).started_by.map_or(self.zero(), |start| self.issue(start)),
+        };
+        let resume = self.waits.of_call(index).map_or(issue, |wait| wait.resume);
+        Invocation {
+            call: self.model_call(index),
+            before: time.start - since,
+            own: issue - time.start,
+            after: time.end - resume,
+        }
+    }
+}
+
+impl Execution {
+    /// What the call asked of the rules.
+    #[inline]
+    pub fn model_call(&self, call: CallIndex) -> Call {
+        match self.waits.of_call(call) {
+            Some(wait) if wait.is_contradicted => Call::Host,
+            _ => self.ordering.call(self, call),
+        }
+    }
+
+    /// The time on the trace's clock at which a replay's starts.
+    pub fn zero(&self) -> Nanos {
+        self.windows.joined.first().map_or(Nanos::ZERO, |window| window.start)
+    }
+
+    /// Runs the program with these rewrites. `log` hears times on the replay's clock.
+    pub fn replay_with(&self, rewrites: &[&dyn Rewrite], log: &mut impl Log) -> Replay {
+        let devices = self.parts.iter().zip(&self.waits.usual).enumerate().flat_map(|(index, (part, usual))| {
+            let spec = DeviceSpec {
+                // Which streams shared a queue isn't recorded. Where it showed, `contention` keeps the order.
+                hardware_queues: part.streams.len() as u32,
+                queue_depth: usual.deepest_queue.max(QUEUE_DEPTH),
+                duplex: self.contention.duplex(index),
+                submit: usual.submit,
+            };
+            std::iter::repeat_n(spec, part.devices.len())
+        });
+        let machine = Machine { devices: devices.collect(), profile: None };
+        let never = Nanos(i64::MIN / 2);
+        let mut ends =
+            Ends { streams: vec![never; self.used_streams.len()], threads: vec![never; self.threads.all().len()], log };
+        model::run(&Rewritten { original: self, rewrites }, &machine, &mut ends);
+
+        // By window: the last end of any part, as it was and as it is replayed.
+        let mut latest = vec![None; self.windows.joined.len()];
+        for (index, part) in self.parts.iter().enumerate() {
+            let closing = self.threads.of_call(self.threads.closing_call(index));
+            // A thread that isn't known to be waited for counts only if it closes the part.
+            let awaited =
+                self.threads.of_part(index).filter(|&it| it == closing || self.threads.evidence == Evidence::Stated);
+            let on_host = awaited.map(|thread| {
+                let rest = part.host_end() - self.call(self.threads.last_call(thread)).time.end;
+                ends.threads[thread.index()] + if thread == closing { rest } else { Nanos::ZERO }
+            });
+            let replayed =
+                part.streams().map(|stream| ends.streams[stream.index()]).chain(on_host).fold(never, Nanos::max);
+            let (last_real, last_replayed) = latest[part.window].unwrap_or((part.end, never));
+            latest[part.window] = Some((part.end.max(last_real), (replayed + self.zero()).max(last_replayed)));
+        }
+        let later = latest.into_iter().map(|ends| ends.map_or(Nanos::ZERO, |(real, replayed)| replayed - real));
+        let lengthening: Vec<Nanos> = later.collect();
+        Replay { wall: self.wall() + lengthening.iter().copied().sum(), lengthening }
+    }
+
+    pub fn replay(&self, rewrites: &[&dyn Rewrite]) -> Replay {
+        struct Deaf;
+        impl Log for Deaf {}
+        self.replay_with(rewrites, &mut Deaf)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Replay {
+    /// Time after a window's last part has ended stays as it was.
+    pub wall: Nanos,
+    /// By window, how much later it ends than it did.
+    pub lengthening: Vec<Nanos>,
+}
+
+struct Ends<'a, L> {
+    streams: Vec<Nanos>,
+    threads: Vec<Nanos>,
+    log: &'a mut L,
+}
+
+impl<L: Log> Log for Ends<'_, L> {
+    #[inline]
+    fn returned(&mut self, call: CallIndex, time: Interval) {
+        self.log.returned(call, time);
+    }
+
+    #[inline]
+    fn ended(&mut self, node: NodeIndex, work: Option<(StreamIndex, WorkIndex)>, time: Interval) {
+        if let Some((stream, _)) = work {
+            self.streams[stream.index()] = time.end;
+        }
+        self.log.ended(node, work, time);
+    }
+
+    fn finished(&mut self, thread: ThreadIndex, time: Nanos) {
+        self.threads[thread.index()] = time;
+    }
+}

@@ -1,0 +1,122 @@
+//! The engine's clock, and the events that are still to come.
+
+use std::cmp::{Ordering, Reverse};
+use std::collections::BinaryHeap;
+
+use crate::model::{NodeIndex, ThreadIndex};
+use crate::trace::Nanos;
+
+/// The soonest events lie in a short sorted list. Most programs never have more pending, and a list that short is
+/// several times as fast as a heap.
+const NEAR_EVENTS: usize = 16;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Event {
+    /// The call's own time on the host is over.
+    CallIssues(ThreadIndex),
+    /// The call's wait is over.
+    CallResumes(ThreadIndex),
+    ThreadEnds(ThreadIndex),
+    /// The node leaves its hardware queue.
+    Dispatch(NodeIndex),
+    Ends(NodeIndex),
+    WaveEnds(u32),
+    /// A measured kernel gives back this many parts of its device.
+    PartsEnd(NodeIndex, u16),
+    TransferEnds(u32),
+    PieceStaged(NodeIndex),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Pending {
+    time: Nanos,
+    /// Settles ties.
+    number: u64,
+    event: Event,
+}
+
+impl Ord for Pending {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        (self.time, self.number).cmp(&(other.time, other.number))
+    }
+}
+
+impl PartialOrd for Pending {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Agenda {
+    now: Nanos,
+    events_made: u64,
+    /// Latest first. Each comes before everything in `far`.
+    near: Vec<Pending>,
+    far: BinaryHeap<Reverse<Pending>>,
+}
+
+impl Agenda {
+    #[inline]
+    pub fn now(&self) -> Nanos {
+        self.now
+    }
+
+    /// An event that is overdue happens now.
+    #[inline]
+    pub fn at(&mut self, time: Nanos, event: Event) {
+        self.events_made += 1;
+        let pending = Pending { time: time.max(self.now), number: self.events_made, event };
+        if self.far.peek().is_some_and(|Reverse(first)| first.time <= pending.time) {
+            return self.far.push(Reverse(pending));
+        }
+        let mut place = self.near.len();
+        self.near.push(pending);
+        while place > 0 && self.near[place - 1].time <= pending.time {
+            self.near[place] = self.near[place - 1];
+            place -= 1;
+        }
+        self.near[place] = pending;
+        if self.near.len() > NEAR_EVENTS {
+            self.far.push(Reverse(self.near.remove(0)));
+        }
+    }
+
+    #[inline]
+    pub fn after(&mut self, delay: Nanos, event: Event) {
+        self.at(self.now + delay, event);
+    }
+
+    /// Moves the clock on to the next event.
+    #[inline]
+    pub fn next(&mut self) -> Option<Event> {
+        let Pending { time, event, .. } = self.near.pop().or_else(|| self.far.pop().map(|Reverse(first)| first))?;
+        self.now = time;
+        Some(event)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn events_come_in_the_order_of_a_stable_sort() {
+        for seed in 0..50 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut agenda, mut waiting) = (Agenda::default(), Vec::new());
+            for number in 0..600 {
+                let time = agenda.now() + Nanos(random.i64(0..40));
+                agenda.at(time, Event::WaveEnds(number));
+                waiting.push((time, Event::WaveEnds(number)));
+                while random.u8(..5) < 2 && !waiting.is_empty() {
+                    waiting.sort_by_key(|&(time, _)| time);
+                    let event = agenda.next().unwrap();
+                    assert_eq!((agenda.now(), event), waiting.remove(0), "seed {seed}");
+                }
+            }
+        }
+    }
+}

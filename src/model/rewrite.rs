@@ -1,0 +1,82 @@
+//! A change to a program, which gives another program.
+//!
+//! A rewrite says what the user would change: a kind of memory, a stream, a call that goes. It never says what blocks
+//! afterwards. The rules decide that when the new program runs.
+
+use super::{
+    Call, CallIndex, GraphIndex, GraphNode, Invocation, Program, Settings, Stream, Task, ThreadIndex, WorkIndex,
+    Workload,
+};
+use crate::trace::Nanos;
+
+pub trait Rewrite: Sync {
+    fn call(&self, _call: CallIndex, _invocation: &mut Invocation) {}
+
+    fn work(&self, _work: WorkIndex, _task: &mut Task) {}
+
+    fn settings(&self, _settings: &mut Settings) {}
+}
+
+impl Invocation {
+    /// The call takes no longer than this, apart from any wait.
+    pub fn make_brief(&mut self, longest: Nanos) {
+        (self.own, self.after) = (self.own.min(longest), Nanos::ZERO);
+    }
+
+    /// The call is gone. The host code before it stays.
+    pub fn remove(&mut self) {
+        self.call = Call::Host;
+        self.make_brief(Nanos::ZERO);
+    }
+}
+
+/// A program with some rewrites applied, in order.
+pub struct Rewritten<'a, P> {
+    pub original: &'a P,
+    pub rewrites: &'a [&'a dyn Rewrite],
+}
+
+impl<P: Workload> Workload for Rewritten<'_, P> {
+    fn streams(&self) -> &[Stream] {
+        self.original.streams()
+    }
+
+    fn settings(&self) -> Settings {
+        let mut settings = self.original.settings();
+        self.rewrites.iter().for_each(|rewrite| rewrite.settings(&mut settings));
+        settings
+    }
+
+    #[inline]
+    fn task(&self, work: WorkIndex) -> Task {
+        let mut task = self.original.task(work);
+        self.rewrites.iter().for_each(|rewrite| rewrite.work(work, &mut task));
+        task
+    }
+
+    fn graph(&self, graph: GraphIndex) -> impl Iterator<Item = GraphNode> {
+        self.original.graph(graph)
+    }
+}
+
+impl<P: Program> Program for Rewritten<'_, P> {
+    fn first_calls(&self) -> impl Iterator<Item = Option<CallIndex>> {
+        self.original.first_calls()
+    }
+
+    fn spawned_threads(&self) -> impl Iterator<Item = ThreadIndex> {
+        self.original.spawned_threads()
+    }
+
+    #[inline]
+    fn next_call(&self, thread: ThreadIndex, call: CallIndex) -> Option<CallIndex> {
+        self.original.next_call(thread, call)
+    }
+
+    #[inline]
+    fn invocation(&self, thread: ThreadIndex, call: CallIndex) -> Invocation {
+        let mut invocation = self.original.invocation(thread, call);
+        self.rewrites.iter().for_each(|rewrite| rewrite.call(call, &mut invocation));
+        invocation
+    }
+}

@@ -1,0 +1,52 @@
+//! The words for where something is: a place in the program, a rank, a step. All are safe to show.
+
+use std::fmt;
+
+use crate::analysis::explain::{KnownBy, Location, RankName, Step, Within};
+use crate::trace::{Frame, Position, Trace, printable};
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = match self {
+            Self::Named { name, within: None } => name.clone(),
+            Self::Named { name, within: Some(within @ Within::Scenario { .. }) } => format!("{name} at {within}"),
+            Self::Named { name, within: Some(within) } => format!("{name} in {within}"),
+            Self::DataLoader => "the data loader".to_owned(),
+            Self::CodeIn(within @ Within::Frame(_)) => format!("Python in {within}"),
+            Self::CodeIn(within) => format!("other code in {within}"),
+            Self::OutsideCuda => "code outside CUDA".to_owned(),
+        };
+        f.pad(&printable(&text))
+    }
+}
+
+impl fmt::Display for Within {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Scenario { file, line } | Self::Frame(Frame { file, position: Position::PythonLine(line), .. }) => {
+                write!(f, "{file}:{line}")
+            }
+            Self::Frame(frame) => write!(f, "{frame}"),
+            Self::Range(name) => write!(f, "\"{name}\""),
+        }
+    }
+}
+
+impl fmt::Display for RankName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rank(rank) => write!(f, "rank {rank}"),
+            Self::ProcessAndGpu(pid, device) => write!(f, "pid {pid} GPU {}", device.0),
+            Self::Gpu(device) => write!(f, "GPU {}", device.0),
+        }
+    }
+}
+
+pub(super) fn step_name(trace: &Trace, step: &Step) -> String {
+    let range = trace.meta.kept.as_ref().and_then(|kept| kept.range.as_deref()).unwrap_or_default();
+    match step.known_by {
+        KnownBy::Mark(label) => printable(trace.labels.name(trace.labels.get(label).name)).into_owned(),
+        KnownBy::Selection => format!("{} {}", printable(range), step.number),
+        KnownBy::Repetition => format!("step {}", step.number),
+    }
+}
