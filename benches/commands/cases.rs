@@ -13,6 +13,8 @@ use crate::workload::{self, Format, Job, scenario};
 
 /// Small, 1x and 10x.
 const SPANS: &[usize] = &[1_500, 150_000, 1_500_000];
+/// A launch is two spans, so the largest is 10 million launches.
+const LAUNCHES: &[usize] = &[20_000, 2_000_000, 20_000_000];
 const STEPS: &[usize] = &[500, 50_000, 500_000];
 
 #[derive(Debug, Clone, Copy)]
@@ -175,6 +177,10 @@ pub fn inputs() -> anyhow::Result<Vec<Input>> {
         let tasks = tasks(commands, &path.extension().unwrap_or_default().to_string_lossy());
         Input { name, sizes: &[0], tasks, file: Box::new(move |_, _| path.clone()) }
     };
+    let huge = |name: &str, shape: fn(usize) -> Job| Input {
+        sizes: LAUNCHES,
+        ..job(&format!("huge {name}"), Format::Native, &[&["report A", "explain A"]], shape)
+    };
     let (json, all) = (Format::Json, &[ON_ANY_TRACE, ON_STEPS]);
     let mut inputs = vec![
         job("training", json, all, Job::training),
@@ -202,6 +208,10 @@ pub fn inputs() -> anyhow::Result<Vec<Input>> {
             launches: 30,
             ..Job::training(spans)
         }),
+        huge("one stream", |spans| Job { streams: 1, ..Job::storm(spans) }),
+        huge("storm", Job::storm),
+        huge("threads", |spans| Job { threads: 8, ..Job::storm(spans) }),
+        huge("ranks", |spans| Job { ranks: 8, marks_steps: true, ..Job::storm(spans) }),
         long_scenario("looped", scenario::looped),
         long_scenario("written-out", scenario::written_out),
         fixed(

@@ -163,30 +163,21 @@ impl Document {
     /// Nothing for a range so long that lighting its work would say nothing and hold up a key.
     fn launched_within(&self, thread: TrackKey, time: Interval) -> Vec<SpanRef> {
         const MOST_SPANS: usize = 20_000;
-        let mut ids = Vec::new();
-        for lane in self.lanes_where(|key| key == TrackKey { layer: Layer::Work, ..thread }) {
-            let lane = lane.get(&self.trace);
-            let calls = lane.touching(time);
-            if ids.len() + calls.len() > MOST_SPANS {
-                return Vec::new();
-            }
-            ids.extend(
-                calls
-                    .map(|index| lane.span(index))
-                    .filter(|call| time.encloses(call.time))
-                    .filter_map(|call| call.correlation),
-            );
+        let calls = self.lanes_where(|key| key == TrackKey { layer: Layer::Work, ..thread });
+        if calls.iter().map(|lane| lane.get(&self.trace).touching(time).len()).sum::<usize>() > MOST_SPANS {
+            return Vec::new();
         }
-        ids.sort();
+        let is_ours = |&work: &SpanRef| {
+            self.trace.call_of(work).is_some_and(|call| {
+                self.trace.track(call.track).key.place == thread.place && time.encloses(self.trace.span(call).time)
+            })
+        };
         let mut launched = Vec::new();
         for at in self.lanes_where(|key| key.process == thread.process && key.operations_of().is_some()) {
-            let lane = at.get(&self.trace);
             let in_time =
                 |&index: &usize| self.queues.launched(&self.trace, at, index).is_some_and(|launch| launch <= time.end);
-            let is_ours =
-                |&index: &usize| lane.span(index).correlation.is_some_and(|id| ids.binary_search(&id).is_ok());
-            launched
-                .extend((lane.touching(time).start..).take_while(in_time).filter(is_ours).map(|index| at.span(index)));
+            let later = (at.get(&self.trace).touching(time).start..).take_while(in_time);
+            launched.extend(later.map(|index| at.span(index)).filter(is_ours));
         }
         launched
     }

@@ -3,7 +3,7 @@
 use cuwhy::analysis::diff::{Basis, Comparison, Row, Ruling, Verdict, counterpart};
 use cuwhy::input::Input;
 use cuwhy::report::Page;
-use cuwhy::report::diff::{Diff, write_markdown, write_text};
+use cuwhy::report::diff::{Diff, headline, write_markdown, write_text};
 use cuwhy::runner::Backend;
 use cuwhy::trace::{Kind, Nanos, Observer, Source, Trace};
 
@@ -33,7 +33,7 @@ fn steps_are_found_however_they_are_marked_and_however_far_the_host_runs_ahead()
             assert_eq!(row(&found, "gemm").change.times, [1_900, 2_900].map(Nanos::micros), "{training:?}");
             assert_eq!(row(&found, "norm").change.verdict, Verdict::Same, "{training:?}");
             assert_eq!(row(&found, "cudaLaunchKernel").counts, Some([2.0; 2]), "{training:?}");
-            assert!(found.headline.ends_with("On the GPU, kernel \"gemm\" takes 2.90 ms against 1.90 ms."));
+            assert!(headline(&found).ends_with("On the GPU, kernel \"gemm\" takes 2.90 ms against 1.90 ms."));
         }
     }
 }
@@ -49,7 +49,7 @@ fn the_same_work_in_smaller_unmarked_pieces_is_not_faster() {
 fn a_kernel_that_replaces_another_is_added_and_the_other_removed() {
     let found = compare(TRAINING.run(&[3.0; 8]), Training { kernel: "fused", ..TRAINING }.run(&[2.0; 8]));
     assert_eq!(["gemm", "fused"].map(|name| row(&found, name).change.verdict), [Verdict::Removed, Verdict::Added]);
-    assert!(found.headline.contains("kernel \"fused\" takes 1.90 ms in place of 2.90 ms for kernel \"gemm\""));
+    assert!(headline(&found).contains("kernel \"fused\" takes 1.90 ms in place of 2.90 ms for kernel \"gemm\""));
     assert_eq!(ruling_at_5_percent(&found), Ruling::Passed);
 }
 
@@ -58,7 +58,7 @@ fn too_few_samples_decide_nothing_even_if_a_file_is_named_again() {
     let [a, b] = [2.0, 4.0].map(|step| vec![TRAINING.run(&[step; 3]); 4]);
     let found = Comparison::of([&a, &b]);
     assert_eq!((found.wall.change.verdict, ruling_at_5_percent(&found)), (Verdict::Inconclusive, Ruling::Undecided));
-    assert!(found.headline.starts_with("B took 2.00× as long as A"), "{}", found.headline);
+    assert!(headline(&found).starts_with("B took 2.00× as long as A"), "{}", headline(&found));
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn unlike_sides_decide_nothing() {
     let other_gpu = Training { gpu: "A100", ..TRAINING }.run(&[2.0; 8]);
     for (b, why) in [(simulated, "simulated"), (other_gpu, "H100 against A100"), (Trace::default(), "empty")] {
         let found = compare(TRAINING.run(&[2.0; 8]), b);
-        assert!(found.mismatch.as_ref().unwrap().contains(why));
+        assert!(found.mismatch.as_ref().unwrap().to_string().contains(why));
         assert_eq!(ruling_at_5_percent(&found), Ruling::Undecided);
     }
 }
@@ -94,12 +94,9 @@ fn the_headline_names_each_way_of_breaking_a_pipeline() {
         (simulated("pipeline", &[("streams", "1")]), "streams in use go from 4 to 1"),
         (simulated("pipeline", &[("kernel", "800 us")]), "kernel \"spin\" takes 6.40 ms against 3.20 ms"),
     ] {
-        let headline = compare(good.clone(), broken.clone()).headline;
-        assert!(
-            headline.contains("slower") && headline.contains("simulated") && headline.contains(words),
-            "{headline}"
-        );
-        assert!(compare(broken, good.clone()).headline.contains("faster"));
+        let slower = headline(&compare(good.clone(), broken.clone()));
+        assert!(slower.contains("slower") && slower.contains("simulated") && slower.contains(words), "{slower}");
+        assert!(headline(&compare(broken, good.clone())).contains("faster"));
     }
 }
 

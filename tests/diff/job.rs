@@ -1,6 +1,7 @@
 //! Each place where a slowdown could hide from the samples, and the start-up that must not count as one.
 
 use cuwhy::analysis::diff::{Comparison, Ruling};
+use cuwhy::report::diff::headline;
 use cuwhy::trace::{Nanos, Selection, Trace};
 
 use crate::program::{Program, job};
@@ -30,8 +31,8 @@ fn compare_at(values: [f64; 2], program: impl Fn(&mut Program, f64)) -> Comparis
 
 #[track_caller]
 fn assert_ruling(found: &Comparison, ruling: Ruling, words: &str) {
-    assert_eq!(ruling_at_5_percent(found), ruling, "{}", found.headline);
-    assert!(found.headline.contains(words), "{}", found.headline);
+    assert_eq!(ruling_at_5_percent(found), ruling, "{}", headline(&found));
+    assert!(headline(&found).contains(words), "{}", headline(&found));
 }
 
 #[test]
@@ -147,7 +148,7 @@ fn a_range_says_what_it_left_out_and_that_is_judged() {
     let found = compare_selected(&[a], &[b], &selection);
     assert_ruling(&found, Ruling::Failed, "The time between the steps is 31.0 ms against 2.00 ms");
     let note = "--range leaves out 31.0 ms of B's run against 2.00 ms of A's (15.5×)";
-    assert!(found.notes.iter().any(|found| found.starts_with(note)), "{:?}", found.notes);
+    assert!(found.notes.iter().any(|found| found.to_string().starts_with(note)), "{:?}", found.notes);
 }
 
 #[test]
@@ -269,7 +270,7 @@ fn missing_extra_or_other_ranks_decide_nothing() {
     others.meta.processes[3].rank = Some(7);
     for (b, why) in [(run(3), "4 against 3"), (run(5), "4 against 5"), (others, "rank 3")] {
         let found = compare(run(4), b);
-        assert!(found.mismatch.as_ref().unwrap().contains(why), "{:?}", found.mismatch);
+        assert!(found.mismatch.as_ref().unwrap().to_string().contains(why), "{:?}", found.mismatch);
         assert_eq!(ruling_at_5_percent(&found), Ruling::Undecided);
     }
 }

@@ -151,8 +151,8 @@ fn a_native_file_that_is_changed_cut_or_newer_is_refused() {
         assert!(matches!(try_read(changed), Err(Problem::Corrupt(_))));
         assert!(matches!(try_read(&file[..at]), Err(Problem::Corrupt(_))));
     }
-    file[8] = 2;
-    assert!(try_read(file).unwrap_err().to_string().contains("version 2"));
+    file[8] = 3;
+    assert!(try_read(file).unwrap_err().to_string().contains("version 3"));
 }
 
 #[test]

@@ -171,7 +171,8 @@ fn an_export_with_unix_times_keeps_its_distance_from_other_files() {
     assert_eq!(spans_of(&export(NOON, true, true).trace(), Kind::Kernel), [("saxpy(int, float)", 1, 11)]);
     for (first, second, has_session) in [(true, true, true), (true, false, true), (true, true, false)] {
         let trace = together(&[export(NOON, first, has_session), export(NOON + 1000, second, has_session)]);
-        assert_eq!((trace.wall(), trace.meta.epoch), (Nanos(1010), Some(Nanos(NOON + 1))));
+        assert_eq!((trace.extent().unwrap().duration(), trace.meta.epoch), (Nanos(1010), Some(Nanos(NOON + 1))));
+        assert_eq!(trace.wall(), Nanos(20), "no file covers the time between");
         assert!(trace.meta.warnings.is_empty());
     }
 }

@@ -5,8 +5,8 @@
 
 use serde::Serialize;
 
-use super::{Basis, Change, Comparison, FEWEST_SAMPLES, times};
-use crate::trace::Source;
+use super::{Basis, Comparison, Mismatch};
+use crate::trace::{Nanos, Source};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Gate {
@@ -24,95 +24,107 @@ pub enum Ruling {
     Undecided,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Decision {
     pub limit: f64,
-    #[serde(rename = "result")]
     pub ruling: Ruling,
-    /// A clause, safe to show.
-    pub reason: String,
+    pub reason: Reason,
     /// More runs could decide it.
-    #[serde(skip)]
     pub wants_more_runs: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Reason {
+    Unlike(Mismatch),
+    /// The times are simulated, which wasn't asked for.
+    Simulated,
+    /// All the figures if the gate passed, or else the one that failed or has too few samples.
+    Figures(Vec<Weighed>),
+    /// The limit lies inside this figure's interval.
+    NearLimit(Weighed),
+    /// A trace is damaged in a way that could shorten it.
+    LostTime,
+    /// B's steps are within the limit, but it has more of them.
+    MoreSteps {
+        steps: [f64; 2],
+        ratio: f64,
+    },
+    /// B has this much more host time in start-up and shut-down, which no loading explains.
+    HostTimeOutside(Nanos),
+}
+
+/// B's time over A's, for something that must be within the limit.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Weighed {
+    pub figure: Figure,
+    pub ratio: Option<f64>,
+    pub interval: Option<[f64; 2]>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Figure {
+    Selected(Basis),
+    Step(Basis),
+    /// A step with the time until the next.
+    Period(Basis),
+    Job,
 }
 
 impl Gate {
     pub fn decide(self, comparison: &Comparison) -> Decision {
         let is_simulated = comparison.sides.iter().any(|side| side.source == Source::Simulated);
-        let obstacle = comparison.mismatch.clone().or_else(|| {
-            let clause = "these times are simulated. To gate on the simulator, pass --backend sim";
-            (is_simulated && !self.accepts_simulation).then(|| clause.to_owned())
-        });
+        let obstacle = comparison.mismatch.clone().map(Reason::Unlike);
+        let obstacle = obstacle.or((is_simulated && !self.accepts_simulation).then_some(Reason::Simulated));
         let is_fit = obstacle.is_none();
-        let (ruling, reason) = obstacle.map_or_else(|| self.weigh(comparison), |clause| (Ruling::Undecided, clause));
+        let (ruling, reason) = obstacle.map_or_else(|| self.weigh(comparison), |reason| (Ruling::Undecided, reason));
         let wants_more_runs = is_fit && !is_simulated && ruling == Ruling::Undecided;
         Decision { limit: self.limit, ruling, reason, wants_more_runs }
     }
 
-    fn weigh(self, comparison: &Comparison) -> (Ruling, String) {
-        let rulings: Vec<_> = figures(comparison).into_iter().map(|(what, change)| self.rule(&what, change)).collect();
-        let first = |wanted| rulings.iter().find(|(ruling, _)| *ruling == wanted).cloned();
-        let doubt = || self.doubt(comparison).map(|clause| (Ruling::Undecided, clause));
-        first(Ruling::Failed).or_else(|| first(Ruling::Undecided)).or_else(doubt).unwrap_or_else(|| {
-            (Ruling::Passed, rulings.iter().map(|(_, clause)| clause.as_str()).collect::<Vec<_>>().join("; "))
-        })
+    fn weigh(self, comparison: &Comparison) -> (Ruling, Reason) {
+        let figures = figures(comparison);
+        let first = |wanted| figures.iter().find(|figure| self.rule(figure) == wanted).cloned();
+        match (first(Ruling::Failed), first(Ruling::Undecided), self.doubt(comparison)) {
+            (Some(failed), ..) => (Ruling::Failed, Reason::Figures(vec![failed])),
+            (_, Some(open), _) if open.interval.is_some() => (Ruling::Undecided, Reason::NearLimit(open)),
+            (_, Some(open), _) => (Ruling::Undecided, Reason::Figures(vec![open])),
+            (.., Some(doubt)) => (Ruling::Undecided, doubt),
+            _ => (Ruling::Passed, Reason::Figures(figures)),
+        }
     }
 
     fn most(self) -> f64 {
         1.0 + self.limit + f64::EPSILON
     }
 
-    fn rule(self, what: &str, change: &Change) -> (Ruling, String) {
-        let Some([low, high]) = change.interval else {
-            let clause = match change.ratio {
-                Some(ratio) => {
-                    format!(
-                        "{what}, B took {} as long as A, but each side needs {FEWEST_SAMPLES} samples",
-                        times(ratio)
-                    )
-                }
-                None => format!("{what}, a side takes no time"),
-            };
-            return (Ruling::Undecided, clause);
-        };
-        let takes = match low == high {
-            true => format!("{what}, B takes {} as long as A", times(low)),
-            false => format!("{what}, B takes {} to {} as long as A", times(low), times(high)),
-        };
-        if self.most() < low {
-            (Ruling::Failed, takes)
-        } else if self.most() < high {
-            (Ruling::Undecided, format!("{takes}, which may be either side of the limit"))
-        } else {
-            (Ruling::Passed, takes)
+    fn rule(self, figure: &Weighed) -> Ruling {
+        match figure.interval {
+            Some([low, _]) if self.most() < low => Ruling::Failed,
+            Some([_, high]) if high <= self.most() => Ruling::Passed,
+            _ => Ruling::Undecided,
         }
     }
 
     /// Why a job whose figures are within the limit may still be slower.
-    fn doubt(self, comparison: &Comparison) -> Option<String> {
+    fn doubt(self, comparison: &Comparison) -> Option<Reason> {
         let (job, whole) = (&comparison.job, &comparison.job.whole.change);
         if comparison.may_have_lost_time {
-            Some("part of a trace is missing, so the job may have taken longer than it shows".to_owned())
+            Some(Reason::LostTime)
         } else if job.is_scaled() && job.ratio_as_recorded > self.most() {
-            let ([a, b], ratio) = (job.steps.map(f64::round), times(job.ratio_as_recorded));
-            Some(format!("B has {b} steps against {a}, and so takes {ratio} as long. Record as many on both sides"))
-        } else if whole.ratio? + job.unexplained.share_of(whole.times[0]) > self.most() {
-            let extra = job.unexplained;
-            Some(format!("B's start-up and shut-down hold at least {extra} more host time that no loading explains"))
+            Some(Reason::MoreSteps { steps: job.steps.map(f64::round), ratio: job.ratio_as_recorded })
         } else {
-            None
+            let at_worst = whole.ratio? + job.unexplained.share_of(whole.times[0]);
+            (at_worst > self.most()).then_some(Reason::HostTimeOutside(job.unexplained))
         }
     }
 }
 
-/// What must be within the limit, each with the words that introduce it.
-fn figures(comparison: &Comparison) -> Vec<(String, &Change)> {
+fn figures(comparison: &Comparison) -> Vec<Weighed> {
     let Comparison { basis, job, wall, .. } = comparison;
-    let selected = comparison.is_selection.then(|| (format!("per selected {basis}"), &wall.change));
-    let period = job.period.as_ref().filter(|_| !job.is_loop_minor).map(|row| {
-        let until_next = if comparison.has_time_between_steps() { " with the time until the next" } else { "" };
-        (format!("per {}{until_next}", job.basis), &row.change)
-    });
-    let whole = if job.basis == Basis::Pass { "per pass" } else { "over the whole job" };
-    selected.into_iter().chain(period).chain([(whole.to_owned(), &job.whole.change)]).collect()
+    let selected = comparison.is_selection.then(|| (Figure::Selected(basis.clone()), wall));
+    let step = if comparison.has_time_between_steps() { Figure::Period } else { Figure::Step };
+    let period = job.period.as_ref().filter(|_| !job.is_loop_minor).map(|row| (step(job.basis.clone()), row));
+    let whole = if job.basis == Basis::Pass { Figure::Step(Basis::Pass) } else { Figure::Job };
+    let all = selected.into_iter().chain(period).chain([(whole, &job.whole)]);
+    all.map(|(figure, row)| Weighed { figure, ratio: row.change.ratio, interval: row.change.interval }).collect()
 }

@@ -39,7 +39,7 @@ pub struct Job {
     /// A loop that nothing marks, and that is a sliver of the job. Its steps don't speak for the job.
     pub(super) is_loop_minor: bool,
     /// The kernel whose time outside the loop grew most.
-    pub(super) outside_kernel: Option<(Subject, [Nanos; 2])>,
+    pub outside_kernel: Option<(Subject, [Nanos; 2])>,
 }
 
 /// One run's time, or one process's.
@@ -229,7 +229,7 @@ impl Job {
     }
 
     /// A's and B's time in a stretch.
-    pub(super) fn times_in(&self, stretch: Stretch) -> [Nanos; 2] {
+    pub fn times_in(&self, stretch: Stretch) -> [Nanos; 2] {
         let row = self.stretches.iter().find(|row| row.subject == Subject::Stretch(stretch));
         row.map_or([Nanos::ZERO; 2], |row| row.change.times)
     }

@@ -1,11 +1,10 @@
 //! Compares two sides, A and B, each of one or more runs.
 //!
 //! `windows` cuts a run into steps, `samples` measures each, and `statistics` judges each row's samples. `job` measures
-//! the run from end to end, less what `start_up` shows to be loading. `headline` and `notes` put the result in words,
-//! and `gate` decides on it.
+//! the run from end to end, less what `start_up` shows to be loading. `notes` says what a reader
+//! should know of the result, and `gate` decides on it. The words are in `report`.
 
 mod gate;
-mod headline;
 mod job;
 mod notes;
 mod pairing;
@@ -21,10 +20,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 
-pub use self::gate::{Decision, Gate, Ruling};
-pub use self::headline::times;
+pub use self::gate::{Decision, Figure, Gate, Reason, Ruling, Weighed};
 pub use self::job::Job;
 use self::job::Timed;
+pub use self::notes::{Mismatch, Note};
 pub use self::pairing::counterpart;
 pub use self::row::{Part, Row, Stretch, Subject};
 use self::samples::Samples;
@@ -37,8 +36,6 @@ use crate::trace::{Nanos, Selection, Source, StreamKind, Trace};
 
 #[derive(Debug, Clone)]
 pub struct Comparison {
-    /// What changed most, and why. Safe to show.
-    pub headline: String,
     pub basis: Basis,
     pub sides: [Side; 2],
     /// Per sample, as are `overlap`, `blocked` and `rows`.
@@ -50,10 +47,8 @@ pub struct Comparison {
     pub blocked: Vec<Row>,
     /// Kernels, copies, calls and ranges by name, the largest change first.
     pub rows: Vec<Row>,
-    /// Why no gate can decide on these two sides, however many samples they have.
-    pub mismatch: Option<String>,
-    /// What a reader should know before trusting the figures. Safe to show.
-    pub notes: Vec<String>,
+    pub mismatch: Option<Mismatch>,
+    pub notes: Vec<Note>,
     /// Both sides hold the very same timings.
     pub is_identical: bool,
     /// The samples are a part that the user chose.
@@ -74,7 +69,7 @@ pub struct Side {
     /// Streams with work.
     pub streams: usize,
     /// Work on the legacy stream holds up that of a blocking stream.
-    has_barriers: bool,
+    pub has_barriers: bool,
     /// The name of the slowest process, where there are several and all runs agree.
     pub slowest: Option<String>,
     /// First steps that are no samples.
@@ -146,7 +141,6 @@ impl Comparison {
 
         let sides = [0, 1].map(|side| Side::new(traces[side], &runs[side]));
         let mut comparison = Self {
-            headline: String::new(),
             wall: Row::plain(Subject::Wall, Change::of_walls(sides.each_ref().map(|side| &side.walls[..]), is_exact)),
             mismatch: notes::mismatch(traces, whole, &cut.basis, is_identical),
             notes: Vec::new(),
@@ -161,7 +155,6 @@ impl Comparison {
             rows,
             is_identical,
         };
-        comparison.headline = headline::headline(&comparison);
         comparison.notes = notes::notes(&comparison, traces, selected_from);
         comparison
     }

@@ -3,8 +3,62 @@
 use std::collections::BTreeSet;
 
 use super::windows::gpu_extent;
-use super::{Basis, Comparison, FEWEST_SAMPLES, Job, Stretch, is_simulated, mean_time, times};
-use crate::trace::{Gap, Kind, Layer, Nanos, ProcessId, Selection, Shape, Trace, Verdict, printable};
+use super::{Basis, Comparison, Job, Stretch, is_simulated, mean_time};
+use crate::trace::{Gap, Kind, Layer, Nanos, ProcessId, Selection, Shape, Trace, Verdict};
+
+/// Why no gate can decide on two sides, however many samples they have.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Mismatch {
+    /// Some runs are simulated and some real.
+    Simulation,
+    Gpus([Vec<String>; 2]),
+    StoppedEarly,
+    Empty,
+    /// Only some traces have any.
+    GpuWork,
+    /// How many have GPU work.
+    Processes([usize; 2]),
+    /// It is in only some runs.
+    Rank(u32),
+    /// The traces were cut down to different ones.
+    Ranges,
+    PartMissing,
+    /// A selection's window sets both wall times.
+    Window,
+}
+
+/// What a reader should know before trusting the figures. A `side` is 0 for A.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Note {
+    Unlike(Mismatch),
+    FewSamples(Basis),
+    OneRunEach,
+    /// What a selection left out of the samples.
+    LeftOut {
+        by_window: bool,
+        times: [Nanos; 2],
+    },
+    PartOfRun,
+    /// B's job was scaled to A's number of steps.
+    Scaled {
+        steps: [f64; 2],
+    },
+    StepsFromLoop,
+    StepsFromRanges(String),
+    SlowestProcess,
+    Tools([String; 2]),
+    Drivers([String; 2]),
+    Timings,
+    UnknownGpu {
+        side: usize,
+    },
+    /// A trace's own warning, or a scenario's failed check with its line.
+    Warning {
+        side: usize,
+        line: Option<u32>,
+        message: String,
+    },
+}
 
 fn all(sides: [&[Trace]; 2]) -> impl Iterator<Item = &Trace> {
     sides.into_iter().flatten()
@@ -28,12 +82,12 @@ fn workers(trace: &Trace) -> Vec<Option<u32>> {
 }
 
 /// Two runs' ranks, if they aren't the same ones. A lone process is the same whether or not it says its rank.
-fn unlike_ranks(sides: [&[Trace]; 2]) -> Option<String> {
-    if let Some([one, other]) = disagreement(sides, |trace| Some(workers(trace).len())) {
-        return Some(format!("the processes with GPU work differ in number, {one} against {other}"));
+fn unlike_ranks(sides: [&[Trace]; 2]) -> Option<Mismatch> {
+    if let Some(counts) = disagreement(sides, |trace| Some(workers(trace).len())) {
+        return Some(Mismatch::Processes(counts));
     }
     let [one, other] = disagreement(sides, |trace| workers(trace).into_iter().collect::<Option<BTreeSet<u32>>>())?;
-    Some(format!("rank {} is in one run and not in another", one.symmetric_difference(&other).next()?))
+    one.symmetric_difference(&other).next().copied().map(Mismatch::Rank)
 }
 
 /// Time that a trace lacks in the middle still passes on its clock, and is judged. What it lacks at its end is not.
@@ -56,114 +110,96 @@ pub(super) fn may_have_lost_time(sides: [&[Trace]; 2], job: &Job) -> bool {
         .any(|trace| (0..trace.meta.processes.len() as u32).any(|process| has_lost_time(trace, ProcessId(process))))
 }
 
-/// A clause that completes "No gate can decide: ". `whole` are the traces before any selection.
+/// `whole` are the traces before any selection.
 pub(super) fn mismatch(
     sides: [&[Trace]; 2],
     whole: [&[Trace]; 2],
     basis: &Basis,
     is_identical: bool,
-) -> Option<String> {
+) -> Option<Mismatch> {
     let has_gpu_work = |trace: &Trace| trace.tracks().iter().any(|track| track.key.operations_of().is_some());
-    let devices =
-        |trace: &Trace| Some(Vec::from_iter(trace.meta.device_names()).join(" and ")).filter(|names| !names.is_empty());
+    let devices = |trace: &Trace| {
+        Some(Vec::from_iter(trace.meta.device_names().into_iter().map(str::to_owned))).filter(|names| !names.is_empty())
+    };
     let range = |trace: &Trace| Some(trace.meta.kept.as_ref().and_then(|kept| kept.range.clone()));
     let is_incomplete = |trace: &Trace| trace.run.as_ref().is_some_and(|run| run.failure.is_some());
     let is_window = |trace: &Trace| trace.meta.kept.as_ref().is_some_and(|kept| kept.range.is_none());
     let wall = |trace: &Trace| Some(trace.wall());
-    let clause = if disagreement(sides, |trace| Some(is_simulated(trace))).is_some() {
-        "simulated times are compared with real ones".to_owned()
-    } else if let Some([one, other]) = disagreement(sides, devices) {
-        format!("the GPUs differ, {one} against {other}")
+    let mismatch = if disagreement(sides, |trace| Some(is_simulated(trace))).is_some() {
+        Mismatch::Simulation
+    } else if let Some(names) = disagreement(sides, devices) {
+        Mismatch::Gpus(names)
     } else if all(sides).any(is_incomplete) {
-        "a run stopped early".to_owned()
+        Mismatch::StoppedEarly
     } else if all(sides).any(|trace| trace.wall() == Nanos::ZERO) {
-        "a trace is empty".to_owned()
+        Mismatch::Empty
     } else if disagreement(sides, |trace| Some(has_gpu_work(trace))).is_some() {
-        "one trace has GPU work on record and another has none".to_owned()
-    } else if let Some(clause) = unlike_ranks(whole) {
-        clause
+        Mismatch::GpuWork
+    } else if let Some(mismatch) = unlike_ranks(whole) {
+        mismatch
     } else if disagreement(sides, range).is_some() {
-        "the traces were not cut down to the same ranges".to_owned()
+        Mismatch::Ranges
     } else if basis.is_whole() && !is_identical && all(sides).any(|trace| !trace.meta.warnings.is_empty()) {
-        "part of a trace is missing, so its length says little".to_owned()
+        Mismatch::PartMissing
     } else if basis.is_whole() && !is_identical && all(sides).all(is_window) && disagreement(sides, wall).is_none() {
-        "the window of --from and --to sets both wall times".to_owned()
+        Mismatch::Window
     } else {
         return None;
     };
-    Some(printable(&clause).into_owned())
+    Some(mismatch)
 }
 
-/// What a selection left out of the samples, and how that changed.
-fn left_out(job: &Job, kept: [&[Trace]; 2], (whole, selection): ([&[Trace]; 2], &Selection)) -> String {
+fn left_out(job: &Job, kept: [&[Trace]; 2], (whole, selection): ([&[Trace]; 2], &Selection)) -> Note {
     let is_window = selection.from.or(selection.to).is_some();
-    let [a, b] = [0, 1].map(|side| match is_window || job.basis.is_whole() {
+    let times = [0, 1].map(|side| match is_window || job.basis.is_whole() {
         true => mean_time(whole[side].iter().zip(kept[side]).map(|(whole, kept)| whole.wall() - kept.wall())),
         false => {
             [Stretch::Before, Stretch::BetweenSteps, Stretch::After].map(|it| job.times_in(it)[side]).into_iter().sum()
         }
     });
-    let option = if is_window { "The window" } else { "--range" };
-    let ratio = if a > Nanos::ZERO && b > Nanos::ZERO { format!(" ({})", times(b.share_of(a))) } else { String::new() };
-    format!("{option} leaves out {b} of B's run against {a} of A's{ratio}. The whole job includes that time.")
+    Note::LeftOut { by_window: is_window, times }
 }
 
 pub(super) fn notes(
     comparison: &Comparison,
     traces: [&[Trace]; 2],
     selected_from: Option<([&[Trace]; 2], &Selection)>,
-) -> Vec<String> {
+) -> Vec<Note> {
     let Comparison { basis, sides, wall, job, .. } = comparison;
-    let mut notes = Vec::from_iter(comparison.mismatch.iter().map(|clause| format!("Not like for like: {clause}.")));
     let is_noisy = !comparison.is_identical && !all(traces).all(is_simulated);
-    if is_noisy && wall.change.interval.is_none() {
-        let how = match basis {
-            Basis::Pass => "raise --repeat",
-            Basis::Whole => "name a range that repeats with --range",
-            _ => "record more steps",
-        };
-        notes.push(format!("For {FEWEST_SAMPLES} samples a side, {how}, or give several files with --vs."));
-    } else if is_noisy && sides.iter().all(|side| side.walls.len() == 1) {
-        notes
-            .push("With one run a side, the noise between runs is assumed. Several files with --vs measure it.".into());
-    }
-    notes.extend(selected_from.map(|selected_from| left_out(job, traces, selected_from)));
-    if all(selected_from.map_or(traces, |(whole, _)| whole)).any(|trace| trace.meta.kept.is_some()) {
-        notes.push("A trace holds only part of its run. What came before and after that part is unknown.".into());
-    }
-    if job.is_scaled() {
-        let [a, b] = job.steps.map(f64::round);
-        notes.push(format!("A has {a} steps and B has {b}. The whole job is B's time with as many as A."));
-    }
-    match basis {
-        Basis::LoopStep => notes.push("Steps were found from the order of GPU work.".into()),
-        Basis::Range(name) if traces[0][0].meta.kept.is_none() => {
-            notes.push(format!("The ranges named \"{name}\" were taken for steps."));
-        }
-        _ => {}
-    }
-    if !basis.is_whole() && all(traces).any(|trace| workers(trace).len() > 1) {
-        notes.push("Wall times are those of the slowest process. The other rows are means over the processes.".into());
-    }
-    if let Some([one, other]) = disagreement(traces, |trace| trace.meta.producer.as_ref()) {
-        notes.push(format!("Different tools took the timings, at different costs: {one} and {other}."));
-    }
-    if let Some([one, other]) = disagreement(traces, |trace| trace.meta.driver.as_ref()) {
-        notes.push(format!("The drivers differ: CUDA {one} and {other}."));
-    }
     let measured = |trace: &Trace| trace.run.as_ref().filter(|_| !is_simulated(trace)).map(|run| run.timing);
-    if disagreement(traces, measured).is_some() {
-        notes.push("The runs differ in --timing, which has a cost of its own.".into());
-    }
-    for ((letter, runs), side) in ["A", "B"].into_iter().zip(traces).zip(sides) {
-        if side.devices.is_empty() && is_noisy {
-            notes.push(format!("{letter} doesn't say which GPU it ran on."));
-        }
+    let whole = selected_from.map_or(traces, |(whole, _)| whole);
+    let notes = [
+        comparison.mismatch.clone().map(Note::Unlike),
+        match wall.change.interval {
+            None => is_noisy.then(|| Note::FewSamples(basis.clone())),
+            Some(_) => (is_noisy && sides.iter().all(|side| side.walls.len() == 1)).then_some(Note::OneRunEach),
+        },
+        selected_from.map(|selected_from| left_out(job, traces, selected_from)),
+        all(whole).any(|trace| trace.meta.kept.is_some()).then_some(Note::PartOfRun),
+        job.is_scaled().then(|| Note::Scaled { steps: job.steps.map(f64::round) }),
+        match basis {
+            Basis::LoopStep => Some(Note::StepsFromLoop),
+            Basis::Range(name) if traces[0][0].meta.kept.is_none() => Some(Note::StepsFromRanges(name.clone())),
+            _ => None,
+        },
+        (!basis.is_whole() && all(traces).any(|trace| workers(trace).len() > 1)).then_some(Note::SlowestProcess),
+        disagreement(traces, |trace| trace.meta.producer.clone()).map(Note::Tools),
+        disagreement(traces, |trace| trace.meta.driver.clone()).map(Note::Drivers),
+        disagreement(traces, measured).map(|_| Note::Timings),
+    ];
+    let mut notes: Vec<Note> = notes.into_iter().flatten().collect();
+    for (side, runs) in traces.into_iter().enumerate() {
+        notes.extend((sides[side].devices.is_empty() && is_noisy).then_some(Note::UnknownGpu { side }));
         let checks = runs.iter().flat_map(|trace| &trace.run).flat_map(|run| &run.checks);
         let faults = checks.filter(|check| matches!(check.verdict, Verdict::Failed | Verdict::Hazard));
-        let warnings = runs.iter().flat_map(|run| &run.meta.warnings).map(|warning| format!("{letter}: {warning}"));
-        let faults = faults.map(|check| format!("{letter}, line {}: {}", check.line, check.message));
-        notes.extend(warnings.chain(faults).collect::<BTreeSet<_>>());
+        let warnings = runs.iter().flat_map(|run| &run.meta.warnings).map(|warning| (None, warning));
+        let distinct: BTreeSet<_> = warnings.chain(faults.map(|check| (Some(check.line), &check.message))).collect();
+        notes.extend(distinct.into_iter().map(|(line, message)| Note::Warning {
+            side,
+            line,
+            message: message.clone(),
+        }));
     }
-    notes.iter().map(|note| printable(note).into_owned()).collect()
+    notes
 }

@@ -7,10 +7,9 @@ use foldhash::HashMap;
 use super::FEWEST_SAMPLES;
 use crate::analysis::findings::{Blame, Case, Cause};
 use crate::analysis::summary::{Durations, by_label};
-use crate::execution::Blocking;
-use crate::execution::{Execution, Marks, PROFILER_STEP};
+use crate::execution::{Blocking, Execution, Marks, PROFILER_STEP};
 use crate::trace::{
-    Correlation, Interval, Kind, Lane, Layer, Nanos, Place, ProcessId, Span, SpanRef, Trace, Track, printable,
+    Interval, Kind, Lane, Layer, Nanos, Place, ProcessId, Span, SpanRef, Trace, Track, printable,
     without_serial,
 };
 
@@ -279,27 +278,26 @@ fn fills_the_run(trace: &Trace, Steps { process, windows }: &Steps) -> bool {
 
 fn marked_by(trace: &Trace, name: &str) -> Vec<Steps> {
     let marks = Marks::named(trace, name);
-    let processes = trace.tracks().chunk_by(|a, b| a.key.process == b.key.process);
-    let marked = processes.map(|tracks| (tracks, marks.of(tracks[0].key.process))).filter(|(_, own)| !own.is_empty());
-    of_workers(trace, marked.map(|(tracks, own)| windows_of(tracks, &own)).collect())
+    let marked = trace.processes_with_spans().into_iter().map(|process| (process, marks.of(process)));
+    of_workers(
+        trace,
+        marked.filter(|(_, own)| !own.is_empty()).map(|(process, own)| windows_of(trace, process, &own)).collect(),
+    )
 }
 
-/// The tracks and the marks are those of one process.
-fn windows_of(tracks: &[Track], marks: &[Span]) -> Steps {
-    let lanes = |keep: fn(&Track) -> bool| tracks.iter().filter(move |track| keep(track)).flat_map(Track::lanes);
+/// A step lasts until the work that was launched in its mark has ended. The marks are in order.
+fn windows_of(trace: &Trace, process: ProcessId, marks: &[Span]) -> Steps {
     let marks: Vec<Interval> = marks.iter().map(|mark| mark.time).collect();
-    let mut mark_of = HashMap::<Correlation, usize>::default();
-    for lane in lanes(|track| track.key.calls_of().is_some()) {
-        for (index, &mark) in marks.iter().enumerate() {
-            let calls = lane.touching(mark).map(|call| lane.span(call)).filter(|call| mark.contains(call.time.start));
-            mark_of.extend(calls.filter_map(|call| Some((call.correlation?, index))));
-        }
-    }
     let mut ends: Vec<Nanos> = marks.iter().map(|mark| mark.end).collect();
-    let on_streams = |track: &Track| matches!(track.key.place, Place::Stream(_)) && track.key.layer >= Layer::Work;
-    for Span { time, correlation, .. } in lanes(on_streams).flat_map(|lane| lane.iter()) {
-        if let Some(&mark) = correlation.and_then(|id| mark_of.get(&id)) {
-            ends[mark] = ends[mark].max(time.end);
+    for (id, track) in trace.tracks_of(process) {
+        for (number, lane) in (0..).zip(track.lanes()) {
+            for (index, call) in trace.calls_of_lane(id, number).iter().enumerate() {
+                let Some(launched) = call.map(|call| trace.time_and_label(call).0.start) else { continue };
+                let latest = marks.partition_point(|mark| mark.start <= launched).checked_sub(1);
+                if let Some(mark) = latest.filter(|&mark| marks[mark].contains(launched)) {
+                    ends[mark] = ends[mark].max(lane.time(index).end);
+                }
+            }
         }
     }
 
@@ -311,5 +309,5 @@ fn windows_of(tracks: &[Track], marks: &[Span]) -> Steps {
         }
         windows.push(Window { time: Interval::new(start, end.max(start)), host: mark });
     }
-    Steps { process: tracks[0].key.process, windows }
+    Steps { process, windows }
 }

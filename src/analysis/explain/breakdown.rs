@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::execution::tolerances::LONG_CALL;
 use crate::execution::{Execution, Part, Step};
-use crate::trace::{DeviceId, Effect, Interval, Kind, Nanos, Process, ProcessId, Trace};
+use crate::trace::{DeviceId, Effect, GpuId, Gpus, Interval, Kind, Nanos, Process, ProcessId, Trace};
 
 /// Every instant counts once, under the first of compute, communication and copy that is running.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -108,8 +108,8 @@ pub struct Rank {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RankName {
     Rank(u32),
-    ProcessAndGpu(u64, DeviceId),
-    Gpu(DeviceId),
+    ProcessAndGpu(u64, GpuId),
+    Gpu(GpuId),
 }
 
 #[derive(Debug, Clone, Default)]
@@ -121,7 +121,7 @@ impl Breakdown {
     pub(super) fn of(trace: &Trace, execution: &Execution) -> Self {
         let counted = execution.steps.steady.as_ref().map_or(&execution.windows.covered[..], std::slice::from_ref);
         let processes: Vec<&[Part]> = execution.parts.chunk_by(|a, b| a.process == b.process).collect();
-        let mut ranks: Vec<Rank> = Vec::new();
+        let (mut ranks, gpus) = (Vec::<Rank>::new(), Gpus::of(trace));
         for parts in &processes {
             let (process, mut uses) = (parts[0].process, Vec::new());
             for part in *parts {
@@ -136,9 +136,9 @@ impl Breakdown {
                 let name = match trace.meta.process(process) {
                     Process { rank: Some(rank), .. } if devices.len() == 1 => RankName::Rank(*rank),
                     info if processes.len() > 1 => {
-                        RankName::ProcessAndGpu(info.pid.unwrap_or(process.0.into()), device)
+                        RankName::ProcessAndGpu(info.pid.unwrap_or(process.0.into()), gpus.get(process, device))
                     }
-                    _ => RankName::Gpu(device),
+                    _ => RankName::Gpu(gpus.get(process, device)),
                 };
                 let rank = Rank {
                     process,

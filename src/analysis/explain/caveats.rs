@@ -26,7 +26,7 @@ pub enum Caveat {
         durations: usize,
         starts: usize,
     },
-    /// Time between files that none of them covers.
+    /// Time between files, or in which the profiler was off.
     Uncovered(Nanos),
     NoHostRows,
     UnrecordedLaunches(usize),
@@ -66,9 +66,6 @@ pub(super) fn of(case: Case, path: &CriticalPath, unreproduced: Option<Nanos>) -
             }
         }
     }
-    let covered = &case.windows.covered;
-    let is_files = case.trace.meta.kept.as_ref().is_some_and(|kept| kept.is_files);
-    let between: Nanos = covered.windows(2).map(|pair| pair[1].start - pair[0].end).sum();
     let infers_edges = case.ordering.infers_events()
         || case.waits.has_inferred_edges()
         || case
@@ -84,7 +81,7 @@ pub(super) fn of(case: Case, path: &CriticalPath, unreproduced: Option<Nanos>) -
         (unknown > wall / 50).then(|| Caveat::Unexplained { time: unknown, likely: lacking(case, unknown) }),
         (damage.clock_shift.0.abs() > NOTABLE_SHIFT.0).then_some(Caveat::ClockShifted(damage.clock_shift)),
         (damage.count() > 0).then_some(bad_records),
-        (is_files && between > Nanos::ZERO).then_some(Caveat::Uncovered(between)),
+        (case.windows.unrecorded > Nanos::ZERO).then_some(Caveat::Uncovered(case.windows.unrecorded)),
         case.parts.iter().any(|part| part.host.is_none()).then_some(Caveat::NoHostRows),
         (unlaunched > 0).then_some(Caveat::UnrecordedLaunches(unlaunched)),
         (untraced > 0).then_some(Caveat::UnrecordedWork { launches: untraced, has_graphs }),

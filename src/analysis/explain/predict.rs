@@ -101,7 +101,10 @@ impl Times {
             for index in execution.threads.calls(thread) {
                 let (call, time) = (execution.call(index), self.calls[index.index()]);
                 let is_gone = time.start == time.end && call.time.start < call.time.end && call.operations.is_empty();
-                let time = Interval::new(time.start.max(returned), time.end.max(returned));
+                // The host's own work comes after any wait that a fix gives it.
+                let is_host_work = execution.meanings[call.label].kind == Kind::HostWork;
+                let start = if is_host_work { time.start.max(time.end - call.time.duration()) } else { time.start };
+                let time = Interval::new(start.max(returned), time.end.max(returned));
                 returned = time.end;
                 call.span
                     .filter(|_| !is_gone)

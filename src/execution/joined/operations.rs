@@ -112,7 +112,7 @@ impl<'a> Builder<'a> {
             found.lacks_calls = lacks_calls;
         }
         self.slots = slots;
-        all.iter_mut().zip(notes).for_each(|(found, lanes)| self.add_notes(found, lanes));
+        all.iter_mut().zip(notes).for_each(|(found, lanes)| self.add_notes(found, lanes, part.time));
         if all.iter().all(|found| found.lanes.is_empty() && found.notes.is_empty()) {
             self.joined.used_streams.truncate(part.streams.start as usize);
             self.joined.devices.truncate(part.devices.start as usize);
@@ -121,7 +121,7 @@ impl<'a> Builder<'a> {
         all
     }
 
-    fn add_notes(&mut self, found: &mut Found, lanes: Vec<(LaneView, Range<usize>)>) {
+    fn add_notes(&mut self, found: &mut Found, lanes: Vec<(LaneView, Range<usize>)>, window: Interval) {
         let meanings = &self.records.meanings;
         for (lane, index) in lanes.into_iter().flat_map(|(lane, inside)| inside.map(move |index| (lane, index))) {
             let (span, call) = (lane.spans.span(index), self.call_in_window(found, lane.calls[index]));
@@ -146,6 +146,9 @@ impl<'a> Builder<'a> {
                         .filter_map(|(lane, _)| Some(lane.spans.time(lane.spans.touching(time).next_back()?)));
                     time.start =
                         lasts.map(|last| last.end).filter(|_| span.correlation.is_none()).fold(time.start, Nanos::max);
+                    if span.correlation.is_none() && meanings[span.label].is_hole() {
+                        time = Interval::new(time.start.max(window.start), time.end.min(window.end));
+                    }
                     if time.start >= time.end {
                         continue;
                     }

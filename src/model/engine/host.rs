@@ -99,6 +99,8 @@ impl<'a, P: Program, L: Log> Host<'a, P, L> {
     pub fn issue_call(&mut self, thread: ThreadIndex) {
         let Thread { index, call, .. } = self.threads[thread.index()];
         let index = index.expect("a call");
+        // A call that waits returns when its wait is over, however early it was due.
+        let owed = std::mem::take(&mut self.threads[thread.index()].owed);
         if self.waits_for_lock(thread, call) || self.waits_for_room(thread, call) {
             return;
         }
@@ -113,19 +115,21 @@ impl<'a, P: Program, L: Log> Host<'a, P, L> {
         match self.ordering.issue(&mut self.gpus, self.program, call) {
             Some(hold) if !self.gpus.nodes.has_ended(hold.node) => {
                 self.gpus.log.held(index, hold);
-                self.wait(thread, call, hold);
+                if call.effect(self.program).behaviour().awaits != Awaits::WhenPolled {
+                    return self.wait(thread, call, hold);
+                }
             }
-            _ => self.return_from_call(thread),
+            _ => {}
         }
+        self.threads[thread.index()].owed = owed;
+        self.return_from_call(thread);
     }
 
     fn wait(&mut self, thread: ThreadIndex, call: Call, hold: Hold) {
-        let behaviour = call.effect(self.program).behaviour();
-        if behaviour.lock == Lock::HeldWhileWaiting {
+        if call.effect(self.program).behaviour().lock == Lock::HeldWhileWaiting {
             self.lock_holders.extend(call.device(self.program).map(|device| (thread, device)));
         }
         match call {
-            _ if behaviour.awaits == Awaits::WhenPolled => self.return_from_call(thread),
             Call::Submit { work, .. } if self.gpus.is_staged(hold.node) => {
                 self.gpus.open_pipeline(hold, self.program.task(work).work, thread);
             }

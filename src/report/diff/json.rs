@@ -6,18 +6,18 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::Diff;
-use crate::analysis::diff::{self, Basis, Decision};
+use crate::analysis::diff::{self, Basis, Ruling};
 use crate::trace::{Kind, Nanos, Source};
 
 pub fn write(Diff { comparison, decision, .. }: Diff, out: &mut dyn Write) -> io::Result<()> {
     let [a, b] = comparison.sides.each_ref().map(Side::new);
     let wall = Row::new(&comparison.wall);
     let report = Report {
-        headline: &comparison.headline,
+        headline: super::headline(comparison),
         verdict: wall.verdict,
         ratio: wall.ratio,
         interval: wall.interval,
-        gate: decision,
+        gate: decision.map(|it| Gate { limit: it.limit, result: it.ruling, reason: it.reason.to_string() }),
         sample: comparison.basis.key(),
         range: if let Basis::Range(name) = &comparison.basis { Some(name) } else { None },
         a,
@@ -32,19 +32,26 @@ pub fn write(Diff { comparison, decision, .. }: Diff, out: &mut dyn Write) -> io
         overlap: comparison.overlap.iter().map(Row::new).collect(),
         blocked: comparison.blocked.iter().map(Row::new).collect(),
         rows: comparison.rows.iter().map(Row::new).collect(),
-        mismatch: comparison.mismatch.as_deref(),
-        notes: &comparison.notes,
+        mismatch: comparison.mismatch.as_ref().map(ToString::to_string),
+        notes: comparison.notes.iter().map(ToString::to_string).collect(),
     };
     crate::report::print_json(&report, out)
 }
 
 #[derive(Serialize)]
+struct Gate {
+    limit: f64,
+    result: Ruling,
+    reason: String,
+}
+
+#[derive(Serialize)]
 struct Report<'a> {
-    headline: &'a str,
+    headline: String,
     verdict: &'static str,
     ratio: Option<f64>,
     interval: Option<[f64; 2]>,
-    gate: Option<&'a Decision>,
+    gate: Option<Gate>,
     sample: &'static str,
     range: Option<&'a str>,
     a: Side<'a>,
@@ -54,8 +61,8 @@ struct Report<'a> {
     overlap: Vec<Row<'a>>,
     blocked: Vec<Row<'a>>,
     rows: Vec<Row<'a>>,
-    mismatch: Option<&'a str>,
-    notes: &'a [String],
+    mismatch: Option<String>,
+    notes: Vec<String>,
 }
 
 #[derive(Serialize)]

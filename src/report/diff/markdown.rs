@@ -11,9 +11,9 @@ const LONGEST_NAME: usize = 200;
 
 pub fn write(diff: Diff, out: &mut dyn Write) -> io::Result<()> {
     let comparison = diff.comparison;
-    writeln!(out, "{}\n", text(&comparison.headline))?;
+    writeln!(out, "{}\n", text(&super::headline(comparison)))?;
     if let Some(decision) = diff.decision {
-        writeln!(out, "**{}** {}.\n", gate_lead(decision), text(&decision.reason))?;
+        writeln!(out, "**{}** {}.\n", gate_lead(decision), text(&decision.reason.to_string()))?;
     }
     for (index, (letter, side)) in LETTERS.into_iter().zip(&comparison.sides).enumerate() {
         writeln!(out, "- **{letter}**: {} · {}", text(&side.title), text(&diff.about(index)))?;
@@ -28,7 +28,7 @@ pub fn write(diff: Diff, out: &mut dyn Write) -> io::Result<()> {
     if !notes.is_empty() {
         writeln!(out)?;
     }
-    notes.into_iter().try_for_each(|note| writeln!(out, "- {}", text(note)))
+    notes.into_iter().try_for_each(|note| writeln!(out, "- {}", text(&note)))
 }
 
 fn write_table(out: &mut dyn Write, title: &str, rows: &[&Row]) -> io::Result<()> {

@@ -1,15 +1,19 @@
 //! A comparison as text, Markdown or JSON, and a sweep as text, CSV or JSON.
 
+mod headline;
 mod json;
 mod markdown;
+mod notes;
 pub mod sweep;
 mod text;
 
+pub use self::headline::headline;
+use self::headline::times;
 pub use self::json::write as write_json;
 pub use self::markdown::write as write_markdown;
 pub use self::text::write as write_text;
 use super::{counted, grouped};
-use crate::analysis::diff::{Comparison, Decision, Row, Ruling, Subject, Verdict, times};
+use crate::analysis::diff::{Comparison, Decision, Row, Ruling, Subject, Verdict};
 use crate::trace::{Kind, Nanos};
 
 /// Rows of a section that are shown unless all are asked for, and as many again that were added or removed.
@@ -92,10 +96,10 @@ impl<'a> Diff<'a> {
     }
 
     /// The comparison's notes, and a key to the marks in these sections.
-    fn notes(self, sections: &[Section]) -> Vec<&'a str> {
+    fn notes(self, sections: &[Section]) -> Vec<String> {
         let any = |is_such: fn(&Row) -> bool| sections.iter().flat_map(|section| &section.rows).any(|row| is_such(row));
-        let bound = any(|row| row.is_bound.contains(&true)).then_some(BOUND_NOTE);
-        self.comparison.notes.iter().map(String::as_str).chain(bound).collect()
+        let bound = any(|row| row.is_bound.contains(&true)).then(|| BOUND_NOTE.to_owned());
+        self.comparison.notes.iter().map(ToString::to_string).chain(bound).collect()
     }
 }
 

@@ -7,7 +7,8 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use crate::analysis::diff::{Figures, Point, Standing, Sweep, times};
+use super::times;
+use crate::analysis::diff::{Figures, Point, Standing, Sweep};
 use crate::report::text::{Sheet, bar};
 use crate::report::{Ink, Page, counted, fit, percent};
 use crate::trace::{Nanos, Source, spreadsheet_text};

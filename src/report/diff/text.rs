@@ -16,7 +16,7 @@ const VERDICT_WIDTH: usize = "  inconclusive".len();
 
 pub fn write(diff: Diff, page: Page, out: &mut dyn Write) -> io::Result<()> {
     let (comparison, mut sheet) = (diff.comparison, Sheet { page, out });
-    sheet.paragraph((Ink::Plain, ""), Ink::Strong, &comparison.headline)?;
+    sheet.paragraph((Ink::Plain, ""), Ink::Strong, &super::headline(comparison))?;
     sheet.line(&[])?;
     for (index, (letter, side)) in LETTERS.into_iter().zip(&comparison.sides).enumerate() {
         sheet.paragraph((Ink::Strong, &format!("{letter}  ")), Ink::Plain, &side.title)?;
@@ -36,7 +36,7 @@ pub fn write(diff: Diff, page: Page, out: &mut dyn Write) -> io::Result<()> {
     if !notes.is_empty() {
         sheet.section("Notes", None)?;
     }
-    notes.into_iter().try_for_each(|note| sheet.item(Ink::Yellow, "·", note))?;
+    notes.into_iter().try_for_each(|note| sheet.item(Ink::Yellow, "·", &note))?;
     if let Some(decision) = diff.decision {
         let ink = match decision.ruling {
             Ruling::Passed => Ink::Green,

@@ -36,8 +36,8 @@ impl fmt::Display for RankName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Rank(rank) => write!(f, "rank {rank}"),
-            Self::ProcessAndGpu(pid, device) => write!(f, "pid {pid} GPU {}", device.0),
-            Self::Gpu(device) => write!(f, "GPU {}", device.0),
+            Self::ProcessAndGpu(pid, gpu) => write!(f, "pid {pid} {gpu}"),
+            Self::Gpu(gpu) => gpu.fmt(f),
         }
     }
 }

@@ -104,7 +104,10 @@ impl fmt::Display for Caveat {
                     kinds.join(", ")
                 )
             }
-            Self::Uncovered(time) => write!(f, "No file covers {time} between the files. That time counts nowhere."),
+            Self::Uncovered(time) => write!(
+                f,
+                "Nothing was recorded for {time}, between files or while the profiler was off. That time is left out."
+            ),
             Self::NoHostRows => write!(f, "The trace has no host rows, so why the GPU was idle is unknown."),
             Self::UnrecordedLaunches(count) => {
                 write!(f, "GPU operations with no recorded launch: {count}. Each is taken as launched just in time.")

@@ -8,7 +8,7 @@ use super::Style;
 use super::names::{DEVICE_WIDTH, Names};
 use super::table::{Cell, Column, Quantity, Table};
 use crate::analysis::summary::by_label;
-use crate::trace::{Bytes, CallId, Kind, LabelId, Nanos, Shape, SpanRef, Trace, Track};
+use crate::trace::{Bytes, Effect, Kind, LabelId, Nanos, Shape, SpanRef, Trace, Track};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum View {
@@ -91,7 +91,7 @@ pub struct Rows<'a> {
     is_shown: [bool; COLUMNS],
     names: Names<'a>,
     /// The first kernel of each call.
-    kernels: HashMap<CallId, LabelId>,
+    kernels: HashMap<SpanRef, LabelId>,
 }
 
 impl<'a> Rows<'a> {
@@ -159,11 +159,10 @@ impl<'a> Rows<'a> {
         let own_name = self.names.label(span.label);
         let name = match span.correlation.filter(|_| !self.style.csv) {
             Some(id) if label.kind == Kind::Kernel => Cell::Tagged { call: None, name: own_name, id: id.get() },
-            Some(id) if label.kind == Kind::Call && is_kernel_launch(own_name.as_str()) => {
-                let call = CallId { process: self.trace.track(at.track).key.process, correlation: id };
+            Some(id) if label.kind == Kind::Call && Effect::of(own_name.as_str()) == Effect::Launch => {
                 let tagged =
                     |kernel| Cell::Tagged { call: Some(own_name), name: self.names.label(kernel), id: id.get() };
-                self.kernels.get(&call).copied().map_or(Cell::Text(own_name), tagged)
+                self.kernels.get(&at).copied().map_or(Cell::Text(own_name), tagged)
             }
             _ => Cell::Text(own_name),
         };
@@ -177,21 +176,11 @@ impl<'a> Rows<'a> {
     }
 }
 
-fn is_kernel_launch(call: &str) -> bool {
-    call.contains("Launch") && !call.contains("Graph")
-}
-
-fn kernels_by_call(trace: &Trace) -> HashMap<CallId, LabelId> {
-    let mut kernels = HashMap::default();
-    for track in trace.tracks().iter().filter(|track| track.key.operations_of().is_some()) {
-        for span in track.lanes().iter().flat_map(|lane| lane.iter()) {
-            if let (Some(correlation), Kind::Kernel) = (span.correlation, trace.label(&span).kind) {
-                let call = CallId { process: track.key.process, correlation };
-                kernels.entry(call).or_insert(span.label);
-            }
-        }
-    }
-    kernels
+fn kernels_by_call(trace: &Trace) -> HashMap<SpanRef, LabelId> {
+    let streams = trace.tracks_with_ids().filter(|(_, track)| track.key.operations_of().is_some());
+    let kernels =
+        streams.flat_map(|(track, _)| trace.spans_of(track)).filter(|(_, it)| trace.label(it).kind == Kind::Kernel);
+    kernels.filter_map(|(at, kernel)| Some((trace.call_of(at)?, kernel.label))).collect()
 }
 
 /// As in nvprof, starts count from the table's first row.

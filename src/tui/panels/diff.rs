@@ -16,8 +16,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect, view: &View) -> DrawnRows {
         return Vec::new();
     };
     let mut prose = Prose::new(canvas, area);
-    prose.paragraph(&diff.headline, Role::Strong);
-    diff.notes.iter().for_each(|note| prose.paragraph(note, Role::Warning));
+    prose.paragraph(&crate::report::diff::headline(diff), Role::Strong);
+    diff.notes.iter().for_each(|note| prose.paragraph(&note.to_string(), Role::Warning));
     let words = Rect { height: prose.lines.len().min(usize::from(area.height) / 2) as u16, ..area };
     canvas.page(words, &prose.lines, 0);
     let area = Rect { y: words.bottom(), height: area.height - words.height, ..area };

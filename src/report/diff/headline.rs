@@ -1,6 +1,6 @@
 //! The sentences that lead a comparison: what happened to the wall time, and what accounts for it.
 
-use super::{Comparison, FEWEST_SAMPLES, Part, Row, SAME_WITHIN, Stretch, Subject, Verdict};
+use crate::analysis::diff::{Comparison, FEWEST_SAMPLES, Part, Row, SAME_WITHIN, Stretch, Subject, Verdict};
 use crate::analysis::explain::Cause;
 use crate::trace::{Kind, Nanos, Source, printable};
 
@@ -17,7 +17,8 @@ pub fn times(ratio: f64) -> String {
     }
 }
 
-pub(super) fn headline(comparison: &Comparison) -> String {
+/// What changed most, and why. Safe to show.
+pub fn headline(comparison: &Comparison) -> String {
     let Comparison { wall, basis, sides, .. } = comparison;
     let [a, b] = wall.change.times;
     if comparison.is_identical {
