@@ -3,8 +3,8 @@
 mod workload;
 
 use cuwhy::analysis::explain::Explanation;
-use cuwhy::execution::Blocking;
-use cuwhy::execution::Execution;
+use cuwhy::internals::execution::Blocking;
+use cuwhy::internals::execution::Execution;
 use cuwhy::trace::Trace;
 use divan::Bencher;
 use workload::Job;

@@ -12,10 +12,10 @@ use std::time::{Duration, Instant};
 
 use crossterm::event::Event;
 use cuwhy::analysis::overlap;
-use cuwhy::execution::Blocking;
+use cuwhy::internals::execution::Blocking;
+use cuwhy::internals::tui::keys::key_named;
+use cuwhy::internals::tui::{App, Background, Document, Theme};
 use cuwhy::trace::Trace;
-use cuwhy::tui::keys::key_named;
-use cuwhy::tui::{App, Background, Document, Theme};
 use ratatui::backend::CrosstermBackend;
 use ratatui::layout::Rect;
 use ratatui::{Terminal, TerminalOptions, Viewport};

@@ -2,9 +2,9 @@
 
 mod workload;
 
-use cuwhy::model::Profile;
+use cuwhy::internals::model::Profile;
+use cuwhy::internals::scenario::{Plan, SourceFile, hazards};
 use cuwhy::runner::{self, Backend};
-use cuwhy::scenario::{Plan, SourceFile, hazards};
 use cuwhy::trace::Observer;
 use divan::Bencher;
 use workload::scenario::{Crowd, looped, written_out};

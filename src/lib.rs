@@ -31,20 +31,23 @@
 //! ```
 
 pub mod analysis;
+#[doc(hidden)]
 pub mod cli;
-pub mod collector;
-pub mod execution;
+mod collector;
+mod execution;
 pub mod format;
 pub mod input;
-pub mod model;
-pub mod record;
+#[doc(hidden)]
+pub mod internals;
+mod model;
+mod record;
 pub mod report;
 pub mod runner;
-pub mod scenario;
-pub mod timeline;
-pub mod toolkit;
+mod scenario;
+mod timeline;
+mod toolkit;
 pub mod trace;
-pub mod tui;
+mod tui;
 
 pub use analysis::explain::Explanation;
 pub use input::Input;

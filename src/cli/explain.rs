@@ -31,7 +31,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     let trace = load(&arguments.options.input(arguments.inputs)?)?;
     let explanation = Explanation::of(&trace);
     let scaled_wall = (!arguments.scale.is_empty()).then(|| explanation.wall_with_scaled(&trace, &arguments.scale));
-    let extras = Extras { scaled_wall: scaled_wall.transpose()?.flatten(), details: arguments.details };
+    let scaled_wall = scaled_wall.transpose()?;
+    anyhow::ensure!(scaled_wall != Some(None), "a replay doesn't reproduce this run, so --scale can predict nothing");
+    let extras = Extras { scaled_wall: scaled_wall.flatten(), details: arguments.details };
     Console::Stdout.print(|mut out| match arguments.json {
         true => write_json(&trace, &explanation, &extras, &mut out),
         false => write_text(&trace, &explanation, &extras, Console::Stdout.page(), &mut out),

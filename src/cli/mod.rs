@@ -7,9 +7,9 @@ mod diff;
 mod doctor;
 mod explain;
 mod export;
-pub mod input;
+mod input;
 mod list;
-pub mod load;
+mod load;
 mod manual;
 mod record;
 mod report;
@@ -30,7 +30,7 @@ const EXIT_CODES: &str = "Exit codes: 0 fine; 1 a failed gate, expectation or ch
 
 #[derive(Debug, Parser)]
 #[command(version, about, after_help = EXIT_CODES, args_conflicts_with_subcommands = true)]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
@@ -72,7 +72,7 @@ enum Command {
 
 /// How a command that ran to its end came out. Bad usage and bad input are errors instead.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Outcome {
+pub(crate) enum Outcome {
     Fine,
     /// A gate, an expectation or a check failed.
     Failed,

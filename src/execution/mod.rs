@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `records` | What each record must have been, on one clock |
 //! | `blocking` | Which calls blocked |
+//! | `windows` | Which stretches of time the trace covers |
 //! | `joined` | Each call that matters, with its operations |
 //! | `threads` | Which calls follow each other on the host |
 //! | `streams` | What kind each stream is |
@@ -43,17 +44,16 @@ use std::ops::Deref;
 
 pub use self::blocking::{Blocked, Blocking, Waits as ThreadWaits, Why};
 use self::contention::Contention;
-pub use self::contention::{Shared, UnknownLimits};
+pub use self::contention::Shared;
 pub use self::evidence::Evidence;
-pub use self::joined::{HostCall, Joined, Operation, Part};
+pub use self::joined::{HostCall, Joined, Part};
 pub use self::known_names::Role;
 use self::loading::Loading;
 pub use self::marks::{Marks, PROFILER_STEP, names_a_step};
 pub use self::meaning::Meaning;
 use self::ordering::Ordering;
-pub use self::program::Replay;
-pub use self::records::Damage;
 use self::records::Records;
+pub use self::records::{Damage, without_wrapped_durations};
 pub use self::sparse::Sparse;
 pub use self::steps::{KnownBy, Step, Steps};
 use self::streams::Streams;

@@ -19,12 +19,12 @@ impl Workload for Execution {
         &self.streams.specs
     }
 
-    /// A call that `CUDA_LAUNCH_BLOCKING` held has that in its own mode, and each stream has its own hardware queue.
+    /// None are needed: launch blocking is already in each call's mode, and each stream has its own hardware queue.
     fn settings(&self) -> Settings {
         Settings::default()
     }
 
-    #[inline]
+    #[inline(always)]
     fn task(&self, work: WorkIndex) -> Task {
         let (time, part) = (self.operation(work).time, self.part_of_work(work));
         let mut task = self.ordering.task(self, work);
@@ -60,12 +60,17 @@ impl Program for Execution {
         self.threads.all().filter(|&thread| self.threads.thread(thread).started_by.is_some())
     }
 
+    /// Nothing that is known makes one part wait for another.
+    fn group_ends(&self) -> impl Iterator<Item = ThreadIndex> {
+        (0..self.parts.len()).filter_map(|part| Some(ThreadIndex(self.threads.of_part(part).last()?.0 + 1)))
+    }
+
     #[inline]
     fn next_call(&self, thread: ThreadIndex, call: CallIndex) -> Option<CallIndex> {
         self.threads.next_on(thread, call)
     }
 
-    #[inline]
+    #[inline(always)]
     fn invocation(&self, thread: ThreadIndex, index: CallIndex) -> Invocation {
         let (time, issue) = (self.call(index).time, self.issue(index));
         let since = match self.threads.previous_on(thread, index) {
@@ -84,7 +89,7 @@ impl Program for Execution {
 
 impl Execution {
     /// What the call asked of the rules.
-    #[inline]
+    #[inline(always)]
     pub fn model_call(&self, call: CallIndex) -> Call {
         match self.waits.of_call(call) {
             Some(wait) if wait.is_contradicted => Call::Host,
@@ -119,7 +124,7 @@ impl Execution {
         let mut latest = vec![None; self.windows.joined.len()];
         for (index, part) in self.parts.iter().enumerate() {
             let closing = self.threads.of_call(self.threads.closing_call(index));
-            // A thread that isn't known to be waited for counts only if it closes the part.
+            // Without recorded joins, only the thread with the last call decides the end.
             let awaited =
                 self.threads.of_part(index).filter(|&it| it == closing || self.threads.evidence == Evidence::Stated);
             let on_host = awaited.map(|thread| {

@@ -5,7 +5,7 @@
 pub mod chrome;
 mod content;
 pub mod csv;
-pub mod cupti;
+pub(crate) mod cupti;
 mod error;
 mod export;
 mod folder;
@@ -14,7 +14,7 @@ mod form;
 pub mod limits;
 mod merge;
 pub mod native;
-pub mod pipe;
+pub(crate) mod pipe;
 pub mod sqlite;
 mod stopped;
 pub(crate) mod unrecorded;
@@ -29,11 +29,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use content::{Content, Format};
 pub use error::{Damage, Problem, ReadError, WriteError};
 pub use export::{Draw, Export, UnknownEnding};
-pub use folder::files as files_in;
+pub(crate) use folder::files as files_in;
 pub use foreign::Foreign;
 pub use merge::merge;
 use rayon::prelude::*;
-pub use whole_file::write_whole;
+pub(crate) use whole_file::write_whole;
 
 use crate::trace::{Observer, Trace};
 

@@ -5,6 +5,7 @@ mod verdicts;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use crate::execution::without_wrapped_durations;
 use crate::format::{self, ReadError, ReadOptions, pipe};
 use crate::runner::{self, RunError};
 use crate::scenario::{Plan, ScenarioError, SourceFile, gallery, suggestion};
@@ -80,7 +81,7 @@ impl Input {
             trace
         } else {
             self.check_paths()?;
-            format::read(&self.paths, self.reading, &observer)?
+            without_wrapped_durations(format::read(&self.paths, self.reading, &observer)?)
         };
         if let Some(profile) = &self.running.profile {
             trace.meta.pinned_rates = Some([profile.rates.upload, profile.rates.download]);

@@ -17,7 +17,7 @@ mod work;
 
 pub use blocking::{Hold, Reason, Release};
 pub use engine::{DeviceSpec, Log, Machine, Schedule, run, simulate};
-pub use graph::{Edge, Graph, Node, NodeIndex, Role};
+pub use graph::{Graph, NodeIndex, Role};
 pub use ordering::{Entry, Nodes, Ordering, Rule};
 pub use planned::{PlannedProgram, TimedCall};
 pub use profile::{HostCosts, Latencies, Profile, ProfileError, Rates};

@@ -137,7 +137,7 @@ impl<Id: std::marker::Copy + PartialOrd> Ordering<Id> {
 
     /// Adds the call's nodes after those of every call issued before it, and says what it waits for.
     /// For a query, the hold is that of the matching sync, and the caller must not wait on it.
-    #[inline]
+    #[inline(always)]
     pub fn issue(&mut self, nodes: &mut impl Nodes<Id = Id>, workload: &impl Workload, call: Call) -> Option<Hold<Id>> {
         let Call::Submit { stream, work, mode } = call else { return self.issue_other(nodes, workload, call) };
         let task = workload.task(work);

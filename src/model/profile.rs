@@ -117,10 +117,12 @@ impl Profile {
         &H100
     }
 
-    /// The built-in profile, if the trace's GPUs are all of its model.
+    /// The built-in profile, if the trace's GPUs are all of its model. The PCIe and NVL cards are other models.
     pub fn built_in_for(meta: &Meta) -> Option<&'static Self> {
+        let is_its_model =
+            |name: &str| name.contains("H100") && !["PCIe", "NVL", "MIG"].iter().any(|it| name.contains(it));
         let mut devices = meta.processes.iter().flat_map(|process| process.devices.values()).peekable();
-        (devices.peek().is_some() && devices.all(|device| device.name.contains("H100"))).then(Self::h100)
+        (devices.peek().is_some() && devices.all(|device| is_its_model(&device.name))).then(Self::h100)
     }
 
     pub fn load(path: &Path) -> Result<Self, ProfileError> {

@@ -38,6 +38,12 @@ pub trait Program: Workload {
     /// The threads that a call starts. The others start at time zero.
     fn spawned_threads(&self) -> impl Iterator<Item = ThreadIndex>;
 
+    /// Where each group of threads ends, in order. Groups share no stream, device or event, so they can run in turn,
+    /// which keeps few events pending. All start at time zero.
+    fn group_ends(&self) -> impl Iterator<Item = ThreadIndex> {
+        [ThreadIndex(self.first_calls().count() as u32)].into_iter()
+    }
+
     /// The call that `thread` makes after `call`.
     fn next_call(&self, thread: ThreadIndex, call: CallIndex) -> Option<CallIndex>;
 

@@ -47,7 +47,7 @@ impl<P: Workload> Workload for Rewritten<'_, P> {
         settings
     }
 
-    #[inline]
+    #[inline(always)]
     fn task(&self, work: WorkIndex) -> Task {
         let mut task = self.original.task(work);
         self.rewrites.iter().for_each(|rewrite| rewrite.work(work, &mut task));
@@ -68,12 +68,16 @@ impl<P: Program> Program for Rewritten<'_, P> {
         self.original.spawned_threads()
     }
 
+    fn group_ends(&self) -> impl Iterator<Item = ThreadIndex> {
+        self.original.group_ends()
+    }
+
     #[inline]
     fn next_call(&self, thread: ThreadIndex, call: CallIndex) -> Option<CallIndex> {
         self.original.next_call(thread, call)
     }
 
-    #[inline]
+    #[inline(always)]
     fn invocation(&self, thread: ThreadIndex, call: CallIndex) -> Invocation {
         let mut invocation = self.original.invocation(thread, call);
         self.rewrites.iter().for_each(|rewrite| rewrite.call(call, &mut invocation));

@@ -27,7 +27,7 @@ use std::path::PathBuf;
 pub use attachment::Unattached;
 pub use captures::{Capture, Captures};
 pub use decoder::Decoder;
-pub use file_name::{FileName, FileNameError};
+pub use file_name::FileName;
 pub use outline::{Origin, Outline};
 pub use probe::{OperationProbe, TimedOperation};
 pub use program::Program;

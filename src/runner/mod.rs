@@ -3,7 +3,7 @@
 mod assemble;
 mod bounds;
 mod calibrate;
-pub mod cuda;
+pub(crate) mod cuda;
 mod fitted;
 mod names;
 mod pass;
@@ -16,14 +16,15 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::calibrate::calibrate;
+pub(crate) use self::calibrate::calibrate;
 use self::cuda::Gpu;
 use self::pass::Pass;
-pub use self::pass::correlation;
+pub(crate) use self::pass::correlation;
 use self::results::Results;
 use self::sim::Simulator;
 use self::starts::Premises;
-use crate::model::{PlannedProgram, Profile};
+use crate::model::PlannedProgram;
+pub use crate::model::{Profile, ProfileError};
 use crate::scenario::{self, Hazards, Plan, ScenarioError};
 use crate::trace::{Cancelled, DeviceInfo, Observer, Source, Timing, Trace};
 
@@ -107,6 +108,7 @@ trait Device {
 
 /// The trace of the pass with the median wall time, and the hazards that are also among its checks.
 /// A CUDA error ends the run early and is no error here: `Run::failure` names it.
+#[doc(hidden)]
 pub fn run(plan: &Plan, options: &Options, mut observer: Observer) -> Result<(Trace, Hazards), RunError> {
     let profile = options.profile.as_ref().unwrap_or_else(|| Profile::h100());
     let program = plan.lower(profile)?;

@@ -23,5 +23,5 @@ pub use matches::{Matches, Position, Sequence};
 pub use queue::Queues;
 pub use rows::{Group, LaneRef, Owner, Row, gpu_window, rows};
 pub use throughput::Throughput;
-pub use ticks::{Tick, instant_label, ticks};
+pub use ticks::{instant_label, ticks};
 pub use viewport::Viewport;

@@ -2,7 +2,7 @@
 //!
 //! Merging, selecting, storing and exporting treat them all one way, through [`Row`]. So a new table is a type for its
 //! rows, and one line in the list below. Its name there is the name of its section in a file. A row's fields and
-//! variants are stored by position: add to their ends, and reorder nothing.
+//! variants are stored by position, so a released row never changes: new facts go in a new table.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -53,6 +53,10 @@ macro_rules! tables {
 
         impl Tables {
             pub const NAMES: &[&str] = &[$(stringify!($name)),*];
+
+            pub(crate) fn warning_of_unknown(name: &str) -> String {
+                format!("its \"{}\" are from a newer cuwhy, and were left out", super::printable(name))
+            }
 
             /// Empty tables are left out.
             pub fn write<W: Writer>(&self, writer: &mut W) -> Result<(), W::Error> {

@@ -31,8 +31,8 @@ fn compare_at(values: [f64; 2], program: impl Fn(&mut Program, f64)) -> Comparis
 
 #[track_caller]
 fn assert_ruling(found: &Comparison, ruling: Ruling, words: &str) {
-    assert_eq!(ruling_at_5_percent(found), ruling, "{}", headline(&found));
-    assert!(headline(&found).contains(words), "{}", headline(&found));
+    assert_eq!(ruling_at_5_percent(found), ruling, "{}", headline(found));
+    assert!(headline(found).contains(words), "{}", headline(found));
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! Which calls blocked.
 
-use cuwhy::execution::tolerances::CLOCK_SLACK;
-use cuwhy::execution::{Blocking, Evidence, Why};
-use cuwhy::model::Reason;
+use cuwhy::internals::execution::CLOCK_SLACK;
+use cuwhy::internals::execution::{Blocking, Evidence, Why};
+use cuwhy::internals::model::Reason;
 use cuwhy::trace::{Bytes, Interval, Kind, Memory, Nanos, Trace};
 
 use crate::sketch::Sketch;

@@ -1,7 +1,7 @@
 //! One behaviour each, on a trace whose right answer can be worked out by eye.
 
 use cuwhy::analysis::explain::{Bound, Cause, Explanation};
-use cuwhy::execution::Evidence;
+use cuwhy::internals::execution::Evidence;
 use cuwhy::report::explain::why;
 use cuwhy::trace::{Bytes, Kind, Memory, Nanos, Selection, Source, Trace};
 

@@ -4,10 +4,10 @@ use std::fmt::Write;
 
 use cuwhy::analysis::explain::{Cause, Explanation};
 use cuwhy::format::{self, ReadOptions};
-use cuwhy::model::{NodeIndex, Profile, Release, Role, Schedule, simulate};
+use cuwhy::internals::model::{NodeIndex, Profile, Release, Role, Schedule, simulate};
+use cuwhy::internals::scenario::{Plan, SourceFile};
 use cuwhy::report::explain::remedy;
 use cuwhy::runner::{self, Backend};
-use cuwhy::scenario::{Plan, SourceFile};
 use cuwhy::trace::{CallId, Correlation, Kind, Nanos, Observer, ProcessId, Trace};
 
 use crate::sketch::{assert_adds_up, assert_near};

@@ -2,9 +2,9 @@
 
 use crossterm::event::{Event, MouseEventKind};
 use cuwhy::analysis::explain::Explanation;
+use cuwhy::internals::tui::keys::key_named;
+use cuwhy::internals::tui::{Background, Document, Theme};
 use cuwhy::trace::{Direction, Interval, Kept, Kind, Memory, Nanos, Place, ThreadId};
-use cuwhy::tui::keys::key_named;
-use cuwhy::tui::{Background, Document, Theme};
 
 use crate::fixtures::{HOST, Sketch, copy, every_kind, plain, ranks, stream, training_step};
 use crate::screen::{Screen, simulated, wait_for};

@@ -1,6 +1,6 @@
 //! docs/explorer.md has the key table as it is.
 
-use cuwhy::tui::keys::{Binding, SECTIONS};
+use cuwhy::internals::tui::keys::{Binding, SECTIONS};
 
 #[test]
 fn the_manual_has_the_key_table() {

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crossterm::event::{Event, MouseEventKind};
-use cuwhy::scenario::gallery::ENTRIES;
+use cuwhy::internals::scenario::gallery::ENTRIES;
+use cuwhy::internals::tui::keys::key_named;
+use cuwhy::internals::tui::{Background, Document, Effect, Theme};
 use cuwhy::trace::{Kind, Observer, Trace};
-use cuwhy::tui::keys::key_named;
-use cuwhy::tui::{Background, Document, Effect, Theme};
 use tempfile::TempDir;
 
 use crate::fixtures::{Sketch, plain, stream};

@@ -1,9 +1,9 @@
 //! No size and no sequence of input may panic, or let a name's control characters through.
 
 use crossterm::event::{MouseButton, MouseEventKind};
+use cuwhy::internals::tui::keys::SECTIONS;
+use cuwhy::internals::tui::{Colors, Document, Theme};
 use cuwhy::trace::Trace;
-use cuwhy::tui::keys::SECTIONS;
-use cuwhy::tui::{Colors, Document, Theme};
 
 use crate::fixtures::{awkward, ranks, training_step};
 use crate::screen::{Screen, simulated};

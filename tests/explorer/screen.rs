@@ -5,10 +5,10 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 use crossterm::event::{Event, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use cuwhy::input::Input;
+use cuwhy::internals::tui::keys::key_named;
+use cuwhy::internals::tui::{App, Background, Document, Effect, Theme};
 use cuwhy::runner::Backend;
 use cuwhy::trace::Trace;
-use cuwhy::tui::keys::key_named;
-use cuwhy::tui::{App, Background, Document, Effect, Theme};
 use ratatui::buffer::{Buffer, Cell};
 use ratatui::layout::Rect;
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use cuwhy::tui::{Colors, Document, Theme};
+use cuwhy::internals::tui::{Colors, Document, Theme};
 use insta::assert_snapshot;
 use ratatui::style::{Color, Modifier};
 

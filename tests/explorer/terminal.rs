@@ -47,7 +47,7 @@ fn crashing_source() {
         }
         panic!("a planted fault");
     };
-    cuwhy::tui::live("doomed".into(), source, crossbeam_channel::never()).unwrap();
+    cuwhy::internals::tui::live("doomed".into(), source, crossbeam_channel::never()).unwrap();
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! Chrome JSON from each producer, with the flaws that they write.
 
 use cuwhy::analysis::overlap::{self, Gpu};
-use cuwhy::execution::Blocking;
 use cuwhy::format::limits;
+use cuwhy::internals::execution::Blocking;
 use cuwhy::trace::{
     Bytes, CallId, Correlation, Direction, Interval, Memory, Nanos, Place, ProcessId, Relation, Shape, StreamId,
 };

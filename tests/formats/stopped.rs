@@ -1,7 +1,7 @@
 //! A profiler that stops recording CUDA while operators go on.
 
 use cuwhy::analysis::overlap::{self, Gpu};
-use cuwhy::execution::Blocking;
+use cuwhy::internals::execution::Blocking;
 use cuwhy::trace::{Interval, Nanos};
 use serde_json::Value;
 

@@ -29,9 +29,9 @@ fn modules_use_only_what_the_architecture_allows() {
     let allowed: BTreeMap<_, _> =
         row.captures_iter(&page).map(|row| row.extract()).map(|(_, [name, uses])| (name, uses)).collect();
     let path = Regex::new(r"\bcrate::(\w+|\{)").unwrap();
-    for (file, code) in
-        sources().filter(|(file, _)| !["lib.rs", "main.rs"].contains(&file.as_str()) && !file.ends_with("tests.rs"))
-    {
+    for (file, code) in sources().filter(|(file, _)| {
+        !["lib.rs", "main.rs", "internals.rs"].contains(&file.as_str()) && !file.ends_with("tests.rs")
+    }) {
         let module = file.split(['/', '.']).next().unwrap();
         for (_, [used]) in path.captures_iter(&code).map(|found| found.extract()) {
             let is_allowed =

@@ -3,9 +3,9 @@
 
 use std::path::Path;
 
-use cuwhy::execution::Blocking;
 use cuwhy::format::{self, ReadOptions};
-use cuwhy::record::Decoder;
+use cuwhy::internals::execution::Blocking;
+use cuwhy::internals::record::Decoder;
 use cuwhy::trace::{Bytes, DeviceId, Kind, Nanos, Observer, Relation, Shape, StreamKind, Trace};
 
 use crate::mock::{calls, names, relation, spans, stack};

@@ -88,8 +88,8 @@ fn what_is_not_a_scenario_is_refused_without_reaching_the_terminal() {
 
 #[test]
 fn damaged_scenarios_never_panic() {
-    use cuwhy::model::{Profile, simulate};
-    use cuwhy::scenario::{Plan, SourceFile, gallery, hazards};
+    use cuwhy::internals::model::{Profile, simulate};
+    use cuwhy::internals::scenario::{Plan, SourceFile, gallery, hazards};
     let mut random = fastrand::Rng::with_seed(1);
     let mut survivors = 0;
     for entry in gallery::ENTRIES.iter().cycle().take(2000) {

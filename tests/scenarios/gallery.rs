@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
+use cuwhy::internals::scenario::gallery::ENTRIES;
 use cuwhy::runner::Backend;
-use cuwhy::scenario::gallery::ENTRIES;
 use cuwhy::trace::{Source, Verdict};
 
 use crate::{assert_expectations_hold, input, load, messages};

@@ -4,8 +4,8 @@
 use std::process::Command;
 
 use cuwhy::input::Input;
+use cuwhy::internals::scenario::gallery::ENTRIES;
 use cuwhy::runner::Backend;
-use cuwhy::scenario::gallery::ENTRIES;
 use cuwhy::trace::{Bytes, Certainty, Kind, Label, Nanos, Observer, Shape, Source, Timing, Trace, Verdict};
 
 use crate::{assert_expectations_hold, call, data, input, load, messages, saved, work};

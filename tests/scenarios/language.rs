@@ -107,10 +107,10 @@ fn the_examples_in_the_docs_run_and_hold() {
 #[test]
 fn a_profile_sets_the_simulated_rates_and_the_predicted_ones() {
     let mut slow = crate::input("pipeline-pageable", cuwhy::runner::Backend::Sim, &[]);
-    let mut profile = cuwhy::model::Profile::h100().clone();
+    let mut profile = cuwhy::internals::model::Profile::h100().clone();
     (profile.name, profile.rates.upload, profile.rates.download) = ("A slow link".into(), 12.0, 12.0);
     let (_folder, file) = crate::saved(format!("\u{feff}{}", profile.to_ron()));
-    slow.running.profile = Some(cuwhy::model::Profile::load(&file).unwrap());
+    slow.running.profile = Some(cuwhy::internals::model::Profile::load(&file).unwrap());
     let (pageable, pinned) =
         (crate::load(&slow), crate::load(&cuwhy::Input { paths: vec!["pipeline".into()], ..slow }));
     assert!(pinned.wall() > Nanos::millis(11), "8 chunks of 16 MiB at 12 GB/s");
@@ -121,10 +121,15 @@ fn a_profile_sets_the_simulated_rates_and_the_predicted_ones() {
 #[test]
 fn a_version_1_profile_opens_and_a_newer_one_is_refused_by_name() {
     let stored = crate::data("profile-v1.ron");
-    assert_eq!(cuwhy::model::Profile::load(&stored).unwrap().rates.upload, 52.6);
+    assert_eq!(cuwhy::internals::model::Profile::load(&stored).unwrap().rates.upload, 52.6);
     let (_folder, newer) =
         crate::saved(std::fs::read_to_string(stored).unwrap().replace("version: 1", "version: 2, new: 0"));
-    assert!(cuwhy::model::Profile::load(&newer).unwrap_err().to_string().contains("version 2 is from a newer cuwhy"));
+    assert!(
+        cuwhy::internals::model::Profile::load(&newer)
+            .unwrap_err()
+            .to_string()
+            .contains("version 2 is from a newer cuwhy")
+    );
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use cuwhy::analysis::summary::Totals;
 use cuwhy::format::{self, ReadOptions};
-use cuwhy::timeline;
+use cuwhy::internals::timeline;
 use cuwhy::trace::{
     CallId, Correlation, DeviceId, Kind, Memory, Nanos, Observer, ProcessId, Relation, Shape, StreamId, StreamKind,
     Trace,

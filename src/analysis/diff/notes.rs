@@ -123,7 +123,7 @@ pub(super) fn mismatch(
     };
     let range = |trace: &Trace| Some(trace.meta.kept.as_ref().and_then(|kept| kept.range.clone()));
     let is_incomplete = |trace: &Trace| trace.run.as_ref().is_some_and(|run| run.failure.is_some());
-    let is_window = |trace: &Trace| trace.meta.kept.as_ref().is_some_and(|kept| kept.range.is_none());
+    let is_window = |trace: &Trace| trace.meta.kept.as_ref().is_some_and(|kept| kept.range.is_none() && !kept.is_files);
     let wall = |trace: &Trace| Some(trace.wall());
     let mismatch = if disagreement(sides, |trace| Some(is_simulated(trace))).is_some() {
         Mismatch::Simulation
@@ -176,11 +176,13 @@ pub(super) fn notes(
             Some(_) => (is_noisy && sides.iter().all(|side| side.walls.len() == 1)).then_some(Note::OneRunEach),
         },
         selected_from.map(|selected_from| left_out(job, traces, selected_from)),
-        all(whole).any(|trace| trace.meta.kept.is_some()).then_some(Note::PartOfRun),
+        all(whole).any(|trace| trace.meta.kept.as_ref().is_some_and(|kept| !kept.is_files)).then_some(Note::PartOfRun),
         job.is_scaled().then(|| Note::Scaled { steps: job.steps.map(f64::round) }),
         match basis {
             Basis::LoopStep => Some(Note::StepsFromLoop),
-            Basis::Range(name) if traces[0][0].meta.kept.is_none() => Some(Note::StepsFromRanges(name.clone())),
+            Basis::Range(name) if traces[0][0].meta.kept.as_ref().is_none_or(|kept| kept.is_files) => {
+                Some(Note::StepsFromRanges(name.clone()))
+            }
             _ => None,
         },
         (!basis.is_whole() && all(traces).any(|trace| workers(trace).len() > 1)).then_some(Note::SlowestProcess),

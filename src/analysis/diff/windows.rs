@@ -8,9 +8,9 @@ use super::FEWEST_SAMPLES;
 use crate::analysis::findings::{Blame, Case, Cause};
 use crate::analysis::summary::{Durations, by_label};
 use crate::execution::{Blocking, Execution, Marks, PROFILER_STEP};
+use crate::model::Profile;
 use crate::trace::{
-    Interval, Kind, Lane, Layer, Nanos, Place, ProcessId, Span, SpanRef, Trace, Track, printable,
-    without_serial,
+    Interval, Kind, Lane, Layer, Nanos, Place, ProcessId, Span, SpanRef, Trace, Track, printable, without_serial,
 };
 
 /// A first step that takes this many times the usual one is a warm-up.
@@ -145,7 +145,7 @@ pub(super) struct Waits {
 impl<'a> Pass<'a> {
     /// `is_window` says that `--from` or `--to` cut the trace, which its ranges can't tell.
     pub(super) fn with_waits(trace: &'a Trace, is_window: bool) -> (Self, Waits) {
-        let (execution, blocking) = Execution::with_blocking(trace, None);
+        let (execution, blocking) = Execution::with_blocking(trace, Profile::built_in_for(&trace.meta));
         let causes = Case { trace, execution: &execution, blame: &Blame::of(trace, &execution) }.blocked_time();
         let detected = of_workers(trace, detected_steps(&execution));
         drop(execution);

@@ -113,7 +113,7 @@ impl<'a, F: FnMut(Segment)> Walk<'a, F> {
         let (call, own) = (case.call(index), case.cause_of_call(index));
         let inside = call.span.map_or(Spent::Nowhere, |span| Spent::In(span, call.label));
         if let Some(wait) = case.waits.of_call(index) {
-            // Coming from the call's own work, the walk is already before any wait in it, unless that kept it out.
+            // If the walk came from this call's own work, it skips the call's wait, unless that delayed the submission.
             let was_locked_out = case.why(index) == Some(crate::execution::Why::FreeLock);
             if let Some(last) = wait.released_by.filter(|_| self.now > wait.issue || was_locked_out) {
                 self.back_to(case.operation(last).time.end, inside, own);

@@ -25,7 +25,7 @@ pub struct Blame {
     /// For every call but launches that didn't block, and calls that order nothing.
     calls: Sparse<CallIndex, Verdict>,
     holds: Sparse<WorkIndex, Cause>,
-    /// Calls before the steady stretch that have no like in it, such as the uploads of a model's weights.
+    /// Start-up calls of a kind that never recurs in the steady stretch, such as the uploads of a model's weights.
     one_offs: FixedBitSet,
 }
 

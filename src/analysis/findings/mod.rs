@@ -25,7 +25,7 @@ pub use self::blame::{Blame, Case};
 use self::blocking_copy::BlockingCopy;
 pub use self::finding::{Circumstances, Finding, Library, OperatorKind};
 pub use self::pageable_copy::RateSource;
-pub use self::pricing::{Fix, Priced, find, price};
+pub use self::pricing::{Fix, Priced, find, price, try_fixes};
 use super::explain::CriticalPath;
 use crate::execution::{Evidence, Execution, Meaning, Wait};
 use crate::model::{CallIndex, Rewrite, WorkIndex};

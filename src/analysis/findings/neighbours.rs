@@ -17,7 +17,7 @@ pub fn streams_for(execution: &Execution, is_moved: impl Fn(CallIndex) -> bool) 
     };
     let mut moves = Vec::new();
     for thread in execution.threads.all() {
-        // The last blocking stream used and whether that was for a result, and the calls to move since.
+        // The last blocking stream used and whether that was for a download, and the legacy calls to move since.
         let (mut before, mut pending) = (None, Vec::new());
         for call in execution.threads.calls(thread).map(Some).chain([None]) {
             let next = call.and_then(neighbour);

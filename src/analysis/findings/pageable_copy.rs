@@ -38,7 +38,8 @@ fn is_large_and_staged(execution: &Execution, call: CallIndex) -> bool {
     is_staged(execution, call) && execution.sole_work(call).is_some_and(|work| !work.is_small())
 }
 
-/// A plain copy of pageable memory has two faults: it waits for its turn, and then it is slow. This is when that came.
+/// When a plain copy of pageable memory reached the front of its stream. The wait until then is down to its being
+/// plain, and the rest to its memory.
 pub(super) fn turn_of(execution: &Execution, call: CallIndex) -> Option<Nanos> {
     let (time, work) = (execution.call(call).time, execution.call(call).sole_operation()?);
     is_large_and_staged(execution, call).then(|| execution.start(work).ready.clamp(time.start, time.end))

@@ -59,29 +59,41 @@ enum Trial {
     AtBest(usize),
 }
 
-/// Fills in the savings, which are measured from `replayed`, the wall time of a replay with nothing changed.
-pub fn price(case: Case, findings: &mut [Finding], replayed: Nanos) -> Priced {
+/// The wall time of each replay that the findings' savings need.
+pub struct Trials(BTreeMap<Trial, Nanos>);
+
+/// Every fix, and those that take away waits in the steady stretch.
+fn combinations(findings: &[Finding]) -> [Vec<Fix>; 2] {
     let all: Vec<Fix> = findings.iter().filter_map(Fix::of).collect();
-    let waits: Vec<Fix> =
-        all.iter().copied().filter(|Fix(cause, one_off)| cause.family() == Family::Wait && !one_off).collect();
-    let sets = all.iter().map(|&fix| vec![fix]).chain([all.clone(), waits.clone()]).filter(|fixes| !fixes.is_empty());
+    let waits = all.iter().copied().filter(|Fix(cause, one_off)| cause.family() == Family::Wait && !one_off).collect();
+    [all, waits]
+}
+
+pub fn try_fixes(case: Case, findings: &[Finding]) -> Trials {
+    let alone = findings.iter().filter_map(Fix::of).map(|fix| vec![fix]);
+    let sets = alone.chain(combinations(findings)).filter(|fixes| !fixes.is_empty());
     let mut trials: Vec<_> = sets.map(Trial::Fixes).chain((0..findings.len()).map(Trial::AtBest)).collect();
     trials.sort();
     trials.dedup();
-    let saving_of = |trial: Trial| {
+    let wall_of = |trial: Trial| {
         let rewrites = match &trial {
             Trial::Fixes(fixes) => Fix::rewrites(case, fixes),
             Trial::AtBest(index) => vec![findings[*index].cause.diagnosis().best_rewrite(case, &findings[*index])?],
         };
         let fixed = case.replay(&rewrites.iter().map(|rewrite| &**rewrite).collect::<Vec<_>>()).wall;
-        Some((trial, (replayed - fixed).clamp(Nanos::ZERO, case.wall())))
+        Some((trial, fixed))
     };
-    let savings: BTreeMap<_, _> = trials.into_iter().par_bridge().filter_map(saving_of).collect();
-    let saving = |fixes| savings.get(&Trial::Fixes(fixes)).copied();
+    Trials(trials.into_par_iter().with_max_len(1).filter_map(wall_of).collect())
+}
+
+/// Fills in the savings, which are measured from `replayed`, the wall time of a replay with nothing changed.
+pub fn price(case: Case, findings: &mut [Finding], Trials(walls): &Trials, replayed: Nanos) -> Priced {
+    let saving_in = |trial| Some((replayed - *walls.get(&trial)?).clamp(Nanos::ZERO, case.wall()));
+    let (saving, [all, waits]) = (|fixes| saving_in(Trial::Fixes(fixes)), combinations(findings));
     for (index, finding) in findings.iter_mut().enumerate() {
         let own = Fix::of(finding).and_then(|fix| saving(vec![fix]));
-        match own.zip(savings.get(&Trial::AtBest(index))) {
-            Some((least, &most)) => finding.saving_limits = Some([least, most.max(least)]),
+        match own.zip(saving_in(Trial::AtBest(index))) {
+            Some((least, most)) => finding.saving_limits = Some([least, most.max(least)]),
             None => finding.saving = own,
         }
     }

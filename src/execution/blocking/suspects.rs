@@ -53,7 +53,7 @@ pub fn meet(suspects: &mut [Suspect], stream: StreamId, lane: LaneView) {
     }
 }
 
-/// Whether, as the operation at `ended` made room, the rest of a queue's worth had been launched before `call`.
+/// Whether a queue's worth of launches was pending when `call` was made, counting from the operation at `ended`.
 /// Correlation ids count calls, so they show both the order and how many calls the operations came from.
 fn has_full_queue(operations: &Lane, ended: usize, call: &Span) -> bool {
     let id = |index: usize| operations.correlations().get(index).copied().flatten();

@@ -12,7 +12,7 @@ use crate::trace::{
     in_start_order,
 };
 
-/// One number for each span of the trace. For a call, it first counts the operations, and then names the call's row.
+/// One number for each span of the trace, used twice to save memory: first a call's count of operations, then its row.
 #[derive(Default)]
 pub struct Slots {
     numbers: Vec<u32>,

@@ -128,8 +128,8 @@ impl<'a> Builder<'a> {
             let mut time = span.time;
             match (meanings[span.label].kind, call) {
                 (Kind::HostFunction, _) => {}
-                // Readers mark all the time in which a launch's missing work may have run. One operation ran before
-                // the next that was recorded, and not at all if it has turned up under a wrong id.
+                // A reader marks a launch whose work is missing. The mark is void if that work has since turned up
+                // under a wrong id.
                 (Kind::Unrecorded, Some(call)) => {
                     let effect = meanings[self.records.trace.time_and_label(call).1].effect;
                     if matches!(effect, Effect::Launch | Effect::Copy(_) | Effect::Memset(_))

@@ -1,7 +1,7 @@
 //! What each call asked of CUDA's ordering rules, as a call of the model.
 //!
-//! What the source states is kept unless the timings contradict it, and what it leaves out is inferred from them. A call
-//! submits its work in the form in which it was seen to behave, so that the rules hold the host where it was held.
+//! What the source states is kept unless the timings contradict it, and what it leaves out is inferred from them. A copy
+//! counts as blocking only if its call really blocked, so that a replay stops the host just where it stopped.
 
 mod stated;
 mod submissions;
@@ -105,7 +105,7 @@ impl Ordering {
         self.requests.get(call)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn call(&self, joined: &Joined, call: CallIndex) -> Call {
         self.request(call).map_or_else(|| submission(joined, call, Mode::Async), |request| request.call)
     }
@@ -132,7 +132,7 @@ impl Ordering {
     }
 
     /// What the rules need to know of an operation. It has no times yet, and occupies nothing.
-    #[inline]
+    #[inline(always)]
     pub fn task(&self, joined: &Joined, work: WorkIndex) -> Task {
         let stated = joined.meaning(work).work;
         Task {

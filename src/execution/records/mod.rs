@@ -6,6 +6,7 @@
 
 mod clocks;
 mod stream_order;
+mod unwrap;
 mod wrapped;
 
 use std::cmp::Reverse;
@@ -14,6 +15,7 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 
 use self::clocks::Clock;
+pub use self::unwrap::without_wrapped_durations;
 use super::meaning::Meanings;
 use super::tolerances::LONG_CALL;
 use crate::trace::{

@@ -31,7 +31,7 @@ fn unwrapped(duration: Nanos) -> Option<Nanos> {
         .map(|rest| rest.max(Nanos::ZERO))
 }
 
-fn has_long_span(lane: &Lane) -> bool {
+pub(super) fn has_long_span(lane: &Lane) -> bool {
     lane.longest(0..lane.len()).is_some_and(|longest| lane.duration(longest) >= WRAPS[0] + TRUE_DURATIONS.start)
 }
 

@@ -1,5 +1,5 @@
-//! Issues the calls to the ordering rules in the order that they really came, and reads off which work each operation
-//! and each hold comes down to. No node is stored: each carries the little that later ones need.
+//! Issues the calls to the ordering rules in the order that they really came, to find the operation whose end each
+//! operation and each blocking call waited for. No node is stored: each carries the little that later ones need.
 
 use super::Last;
 use crate::execution::Evidence;
@@ -17,7 +17,7 @@ pub struct Ahead {
     /// By operation.
     pub last: Vec<Option<Last>>,
     pub without_barrier: Sparse<WorkIndex, Nanos>,
-    /// The last work that a call's hold comes down to. `None` if that was still pending long after the call returned.
+    /// The last operation that a call had to wait for. `None` if that was still pending long after the call returned.
     pub holds: Sparse<CallIndex, Option<WorkIndex>>,
 }
 
@@ -109,7 +109,7 @@ impl Nodes for Reader<'_> {
     #[inline]
     fn follow(&mut self, earlier: Node, rule: Rule) {
         let Some((mut source, end)) = earlier.source else { return };
-        // A rule met on the way, at a marker, says more than the stream order after it.
+        // If the edge passed through an event or a barrier, that rule is reported, not the stream order after it.
         match rule {
             Rule::StreamOrder => {}
             Rule::GraphOrder if source.rule != Rule::StreamOrder => {}

@@ -18,7 +18,7 @@ use super::{Because, Evidence, Start, Wait};
 use crate::model::{Call, CallIndex, Rule, WorkIndex};
 use crate::trace::{Direction, Nanos};
 
-/// The times of a call that may have waited. Any other is issued as late as its work's start allows.
+/// Only calls that may have waited have one. Any other is taken to submit its work just before that starts.
 #[derive(Debug, Clone, Copy)]
 pub struct CallWait {
     pub issue: Nanos,
@@ -68,7 +68,7 @@ impl Waits {
         self.calls.get(call)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn issue(&self, joined: &Joined, index: CallIndex) -> Nanos {
         let call = joined.call(index);
         match (self.of_call(index), call.first_operation()) {
@@ -89,7 +89,7 @@ impl Waits {
     }
 
     /// By the rules alone.
-    #[inline]
+    #[inline(always)]
     pub fn start(&self, joined: &Joined, work: WorkIndex) -> Start {
         let (operation, usual) = (joined.operation(work), &self.usual[joined.part_of_work(work)]);
         let (call, start) = (joined.call(operation.call), operation.time.start);

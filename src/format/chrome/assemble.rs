@@ -82,6 +82,7 @@ pub fn assemble(document: Document) -> Result<Trace, Problem> {
     let untimed = operations.filter_map(|span| Some((homes[span.label.index()]?, span.correlation?)));
     let untimed: Vec<_> = untimed.collect();
     unrecorded::mark_untimed(&mut builder, &untimed);
+    builder.meta.warnings.extend(metadata.unknown_tables.iter().map(|name| Tables::warning_of_unknown(name)));
     builder.meta.warnings.extend(events.damage.warning());
     builder.meta.warnings.extend(unknown_gpu_rows(&meanings));
     let is_whole_import = !events.damage.cut_off && !is_own_export;

@@ -1,5 +1,7 @@
 //! What a file says about itself: its metadata events, and the members beside `traceEvents`.
 
+use std::collections::BTreeSet;
+
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
@@ -59,6 +61,8 @@ pub struct Metadata {
     pub exported: Option<ExportedTrace>,
     pub exported_rows: HashMap<Row, (ProcessId, Place)>,
     pub tables: Tables,
+    /// From a later release.
+    pub unknown_tables: BTreeSet<String>,
 }
 
 impl Metadata {
@@ -96,7 +100,10 @@ impl Metadata {
             }
             TABLE_EVENT => {
                 let ExportedRows::<&RawValue> { table, rows } = serde_json::from_slice(arguments).ok()?;
-                self.tables.read(table, rows)?;
+                match Tables::NAMES.contains(&table) {
+                    true => self.tables.read(table, rows)?,
+                    false => _ = self.unknown_tables.insert(table.to_owned()),
+                }
             }
             DEPENDENCY_EVENT => self.tables.dependencies.push(serde_json::from_slice(arguments).ok()?),
             _ => {}

@@ -65,12 +65,12 @@ impl Agenda {
     }
 
     /// An event that is overdue happens now.
-    #[inline]
+    #[inline(always)]
     pub fn at(&mut self, time: Nanos, event: Event) {
         self.events_made += 1;
         let pending = Pending { time: time.max(self.now), number: self.events_made, event };
         if self.far.peek().is_some_and(|Reverse(first)| first.time <= pending.time) {
-            return self.far.push(Reverse(pending));
+            return self.put_far(pending);
         }
         let mut place = self.near.len();
         self.near.push(pending);
@@ -80,8 +80,18 @@ impl Agenda {
         }
         self.near[place] = pending;
         if self.near.len() > NEAR_EVENTS {
-            self.far.push(Reverse(self.near.remove(0)));
+            self.shorten_near();
         }
+    }
+
+    #[inline(never)]
+    fn put_far(&mut self, pending: Pending) {
+        self.far.push(Reverse(pending));
+    }
+
+    #[inline(never)]
+    fn shorten_near(&mut self) {
+        self.far.push(Reverse(self.near.remove(0)));
     }
 
     #[inline]

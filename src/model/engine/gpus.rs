@@ -19,6 +19,8 @@ use crate::trace::{Interval, Nanos};
 #[derive(Debug, Clone, Default)]
 struct Queue {
     last: Option<NodeIndex>,
+    /// One stream's entries are in order already.
+    is_shared: bool,
     /// Negative once entries that never block have overfilled it.
     room: i64,
     waiting_for_room: Vec<ThreadIndex>,
@@ -93,7 +95,7 @@ impl<L: Log> Nodes for Gpus<'_, L> {
         self.edges.push(earlier);
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, entry: Entry) -> NodeIndex {
         let now = self.agenda.now();
         let in_stream = |stream: StreamIndex| Progress {
@@ -134,7 +136,7 @@ impl<L: Log> Nodes for Gpus<'_, L> {
         }
         match self.nodes[node] {
             Progress { pending: 0, .. } if matches!(entry, Entry::Join) => self.dispatch(node),
-            Progress { pending: 0, ready, latency, .. } => self.agenda.at(ready + latency, Event::Dispatch(node)),
+            Progress { pending: 0, .. } => self.schedule(node),
             _ => {}
         }
         node
@@ -164,6 +166,8 @@ impl<'a, L: Log> Gpus<'a, L> {
             if turn == own.len() {
                 own.push(queues.len());
                 queues.push(Queue { room: spec.queue_depth.into(), ..Queue::default() });
+            } else {
+                queues[own[turn]].is_shared = true;
             }
             let (queue, priority, submit) = (own[turn], stream.priority, spec.submit);
             StreamState { device, queue, priority, submit, staged: 0, short_of_room: Vec::new() }
@@ -187,6 +191,12 @@ impl<'a, L: Log> Gpus<'a, L> {
             pipelines: HashMap::default(),
             host_functions_end: Nanos::ZERO,
         }
+    }
+
+    /// For the next group of threads, once nothing is pending.
+    pub fn start_over(&mut self) {
+        self.nodes.forget_all();
+        (self.agenda, self.host_functions_end) = (Agenda::default(), Nanos::ZERO);
     }
 
     fn profile(&self) -> &'a Profile {
@@ -216,7 +226,8 @@ impl<'a, L: Log> Gpus<'a, L> {
     fn join_queue(&mut self, node: NodeIndex, stream: StreamIndex) {
         let queue = self.queue(stream);
         queue.room -= 1;
-        if let Some(ahead) = queue.last.replace(node)
+        if queue.is_shared
+            && let Some(ahead) = queue.last.replace(node)
             && self.nodes.get(ahead).is_some_and(|ahead| !ahead.is_dispatched)
         {
             self.nodes[ahead].next_in_queue = Some(node);
@@ -248,8 +259,23 @@ impl<'a, L: Log> Gpus<'a, L> {
         let progress = &mut self.nodes[node];
         progress.pending -= 1;
         if progress.pending == 0 {
-            self.agenda.at(progress.ready + progress.latency, Event::Dispatch(node));
+            self.schedule(node);
         }
+    }
+
+    /// Most measured work competes for nothing. Its end is known at once, which saves an event.
+    #[inline(always)]
+    fn schedule(&mut self, node: NodeIndex) {
+        let progress = &mut self.nodes[node];
+        let start = self.agenda.now().max(progress.ready + progress.latency);
+        let (time, event) = match progress.demand {
+            Demand::Own if !self.queues[self.streams[progress.stream.index()].queue].is_shared => {
+                progress.start = start;
+                (start + progress.time, Event::Ends(node))
+            }
+            _ => (start, Event::Dispatch(node)),
+        };
+        self.agenda.at(time, event);
     }
 
     #[inline]

@@ -1,5 +1,7 @@
 //! Host threads: each call spends its own time, is issued to the ordering rules, and returns when its hold lets it.
 
+use std::ops::Range;
+
 use super::Log;
 use super::agenda::Event;
 use super::gpus::Gpus;
@@ -16,6 +18,7 @@ struct Thread {
     after: Nanos,
     /// How far its calls are ahead of the clock, after host times that were negative.
     owed: Nanos,
+    is_spawned: bool,
     has_ended: bool,
     joiners: Vec<ThreadIndex>,
     /// Those whose calls wait for this one to let go of the driver's lock.
@@ -39,18 +42,24 @@ impl<'a, P: Program, L: Log> Host<'a, P, L> {
             start: Nanos::ZERO,
             after: Nanos::ZERO,
             owed: Nanos::ZERO,
+            is_spawned: false,
             has_ended: false,
             joiners: Vec::new(),
             locked_out: Vec::new(),
         };
-        let threads: Vec<_> = program.first_calls().map(thread).collect();
-        let mut is_spawned = vec![false; threads.len()];
-        program.spawned_threads().for_each(|thread| is_spawned[thread.index()] = true);
-        let mut host = Self { program, gpus, ordering: Ordering::new(program), threads, lock_holders: Vec::new() };
-        for (thread, _) in (0..).zip(is_spawned).filter(|(_, is_spawned)| !is_spawned) {
-            host.enter_call(ThreadIndex(thread), Nanos::ZERO);
+        let mut threads: Vec<_> = program.first_calls().map(thread).collect();
+        program.spawned_threads().for_each(|thread| threads[thread.index()].is_spawned = true);
+        Self { program, gpus, ordering: Ordering::new(program), threads, lock_holders: Vec::new() }
+    }
+
+    /// Sets the clock back to zero, and starts those of these threads that no call starts.
+    pub fn start(&mut self, threads: Range<u32>) {
+        self.gpus.start_over();
+        for thread in threads.map(ThreadIndex) {
+            if !self.threads[thread.index()].is_spawned {
+                self.enter_call(thread, Nanos::ZERO);
+            }
         }
-        host
     }
 
     /// `since` is when the thread's last call returned.

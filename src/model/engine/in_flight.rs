@@ -130,6 +130,10 @@ impl InFlight {
         node
     }
 
+    pub fn forget_all(&mut self) {
+        self.first = self.next;
+    }
+
     fn make_room(&mut self, long_ago: Nanos) {
         while self.first < self.next && self[NodeIndex(self.first)].end < long_ago {
             self.first += 1;

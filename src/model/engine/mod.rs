@@ -59,6 +59,14 @@ pub trait Log {
 
 pub fn run(program: &impl Program, machine: &Machine, log: &mut impl Log) {
     let mut host = Host::new(program, Gpus::new(program, machine, log));
+    let mut first = 0;
+    for ThreadIndex(end) in program.group_ends() {
+        host.start(std::mem::replace(&mut first, end)..end);
+        run_group(&mut host);
+    }
+}
+
+fn run_group(host: &mut Host<impl Program, impl Log>) {
     while let Some(event) = host.gpus.agenda.next() {
         match event {
             Event::CallIssues(thread) => host.issue_call(thread),

@@ -94,6 +94,7 @@ fn write_heading(sheet: &mut Sheet, trace: &Trace, totals: &Totals) -> io::Resul
     lines.push(settings.join(" · "));
     lines.extend(meta.kept.as_ref().map(|kept| match &kept.range {
         Some(name) => format!("Only the ranges named \"{name}\", and the GPU work that they launched"),
+        None if kept.is_files => "Time between the files, which none of them covers, is left out".to_owned(),
         None => "Only part of the trace's time".to_owned(),
     }));
     lines

@@ -101,6 +101,9 @@ impl View {
         }
         let pane = &self.panes[0];
         let Some((later, explanation)) = pane.explanation.clone().zip(pane.explanation()) else { return };
+        if !explanation.is_reproduced() {
+            return self.tell("A replay doesn't reproduce this run, so nothing is predicted.");
+        }
         let of_selection = |span| {
             explanation
                 .findings
