@@ -4,4 +4,5 @@ pub mod diff;
 pub mod explain;
 mod findings;
 pub mod overlap;
+pub mod sites;
 pub mod summary;

@@ -7,6 +7,7 @@ use super::Outcome;
 use super::console::Console;
 use super::input::{InputOptions, is_input};
 use super::load::load;
+use crate::analysis::sites::By;
 use crate::format::write_whole;
 use crate::report::nvprof::{self, Listing, Style, Units, View};
 use crate::report::{self, Page};
@@ -27,8 +28,11 @@ pub struct Arguments {
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct ReportOptions {
     /// Print one JSON object
-    #[arg(long, help_heading = "Report", conflicts_with_all = TABLE_FLAGS)]
+    #[arg(long, help_heading = "Report", conflicts_with_all = NVPROF_FLAGS, conflicts_with = "csv")]
     json: bool,
+    /// Group GPU and host time; also with --csv or --json
+    #[arg(long, value_name = "GROUP", help_heading = "Report", conflicts_with_all = NVPROF_FLAGS)]
+    by: Option<By>,
     /// Print nvprof's summary of GPU work and calls
     #[arg(long, help_heading = "Report")]
     print_summary: bool,
@@ -62,9 +66,9 @@ pub struct ReportOptions {
 }
 
 #[rustfmt::skip]
-const TABLE_FLAGS: [&str; 9] = [
+const NVPROF_FLAGS: [&str; 8] = [
     "print_summary", "print_gpu_summary", "print_api_summary", "print_gpu_trace", "print_api_trace",
-    "print_launch_trace", "print_range_summary", "csv", "unit",
+    "print_launch_trace", "print_range_summary", "unit",
 ];
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
@@ -94,7 +98,7 @@ impl ReportOptions {
 
     /// Whether this is the text report, which is for people rather than for a parser.
     pub fn is_default(&self) -> bool {
-        !self.json && self.listings().is_empty()
+        !self.json && self.by.is_none() && self.listings().is_empty()
     }
 
     /// Refuses a `--log-file` that would replace one of these files.
@@ -109,7 +113,13 @@ impl ReportOptions {
 
     fn write(&self, trace: &Trace, page: Page, out: &mut dyn Write) -> io::Result<()> {
         let listings = self.listings();
-        if self.json {
+        if let Some(by) = self.by {
+            match (self.json, self.csv) {
+                (true, _) => report::groups::write_json(trace, by, out),
+                (_, true) => report::groups::write_csv(trace, by, out),
+                _ => report::groups::write_text(trace, by, page, out),
+            }
+        } else if self.json {
             report::json::write(trace, out)
         } else if listings.is_empty() {
             report::text::write(trace, page, out)

@@ -12,6 +12,17 @@ pub enum Role {
     Loading,
     /// Of the driver's note: it was compiling PTX.
     Compiling,
+    /// Of a kernel, as are the next seven: what it computes.
+    Attention,
+    Convolution,
+    MatrixMultiplication,
+    Normalisation,
+    Optimiser,
+    Reduction,
+    Indexing,
+    Elementwise,
+    /// Of an operator: autograd's own span around one backward operator.
+    BackwardStep,
     /// Of the driver's note: a launch waited for room in its queue.
     QueueFull,
     /// Of a range or an operator: the program waits for its next batch.

@@ -58,3 +58,6 @@ pub const SLOW_FIRST_LAUNCH: (Nanos, i64) = (Nanos::micros(100), 20);
 
 /// How far from the run's length a replay with nothing changed may end, as a share of it, and still be believed.
 pub const REPLAY_ERROR: f64 = 0.02;
+
+/// Waits bound a run if taking them away would save this share of it.
+pub const BOUND_BY_WAITS: f64 = 0.15;

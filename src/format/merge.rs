@@ -9,8 +9,8 @@ use super::error::shown;
 use super::form::Form;
 use super::{Problem, ReadError, limits};
 use crate::trace::{
-    CallId, Correlation, GpuUuid, Interval, Kept, Label, Lane, Meta, Nanos, Process, ProcessId, SiteId, Source, Span,
-    Trace, TraceBuilder, Track, TrackKey,
+    CallId, Correlation, GpuUuid, Interval, Kept, Label, Lane, Meta, Moment, Nanos, Process, ProcessId, SiteId, Source,
+    Span, Trace, TraceBuilder, Track, TrackKey,
 };
 
 /// The parts come in the order of their ranks, then as they were named. A scenario's run is not carried over.
@@ -206,7 +206,9 @@ fn add(
         let home = homes.get(process.0 as usize)?;
         Some(CallId { process: home.process, correlation: home.id(correlation) })
     };
-    builder.tables.append(&trace.tables, call).expect("a trace's tables agree");
+    let moment =
+        |Moment { process, time }| Some(Moment { process: homes.get(process.0 as usize)?.process, time: time + shift });
+    builder.tables.append(&trace.tables, call, moment).expect("a trace's tables agree");
     let moved = trace.tracks().par_iter().map(|track| {
         let home = homes[track.key.process.0 as usize];
         let moved = |span: Span| Span {

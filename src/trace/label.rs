@@ -202,7 +202,7 @@ pub struct Label {
     pub kind: Kind,
     pub shape: Shape,
     pub certainty: Certainty,
-    /// For a call, where it came from. Calls from different sites have different labels.
+    /// Where a call came from, or where a graph's node was captured. Spans from different sites have different labels.
     pub site: Option<SiteId>,
 }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 
 use super::{
-    Arguments, ArgumentsId, CallId, Gap, Interval, Kept, Kind, Label, Labels, Layer, Nanos, Place, ProcessId, Shape,
-    Span, Trace, TraceBuilder, TrackKey, Transfer, names_range, printable,
+    Arguments, ArgumentsId, CallId, Gap, Interval, Kept, Kind, Label, Labels, Layer, Moment, Nanos, Place, ProcessId,
+    Shape, Span, Trace, TraceBuilder, TrackKey, Transfer, names_range, printable,
 };
 
 const MOST_NAMES_SUGGESTED: usize = 8;
@@ -213,7 +213,6 @@ fn part_of(mut label: Label, share: f64) -> Label {
 /// A builder with these spans, and only the arguments and rows that belong to them.
 fn rebuilt(trace: &Trace, labels: Labels, spans: Vec<(TrackKey, Span)>, kept: Kept) -> TraceBuilder {
     let mut builder = TraceBuilder::new(trace.meta.clone());
-    builder.meta.kept = Some(kept);
     builder.labels = labels;
     let mut old_ids: Vec<_> = spans.iter().filter_map(|(_, span)| span.arguments.map(ArgumentsId::get)).collect();
     old_ids.sort_unstable();
@@ -229,6 +228,11 @@ fn rebuilt(trace: &Trace, labels: Labels, spans: Vec<(TrackKey, Span)>, kept: Ke
         let slot = builder.slot(key);
         builder.push(slot, span);
     }
-    builder.tables.append(&trace.tables, |call| calls.contains(&call).then_some(call)).expect("a trace's tables agree");
+    let moment = |moment: Moment| holding(&kept.intervals, moment.time).map(|_| moment);
+    builder
+        .tables
+        .append(&trace.tables, |call| calls.contains(&call).then_some(call), moment)
+        .expect("a trace's tables agree");
+    builder.meta.kept = Some(kept);
     builder
 }

@@ -24,6 +24,16 @@ pub enum Position {
     PythonLine(u32),
     /// The one that `addr2line` takes.
     Offset(u64),
+    /// In the source of native code.
+    Line(u32),
+    /// Somewhere in the Python function that starts on this line, which is all that PyTorch's profiler says.
+    PythonFunction(u32),
+    /// The frame is one of a framework's operators. Its `file` shows the shapes of its inputs, where those are known.
+    Operator,
+    /// The frame is one of a framework's modules, by its name in its parent. Its `file` is its class, where known.
+    Module,
+    /// The frames inside this one compute a gradient, and those outside it are of the forward operator.
+    Backward,
 }
 
 /// A frame, and the stack that called it, which is an earlier row.
@@ -53,6 +63,18 @@ impl Row for Site {
 }
 
 impl Frame {
+    pub const BACKWARD: Self = Self { function: String::new(), file: String::new(), position: Position::Backward };
+
+    /// From the name that PyTorch's profiler gives a function's span.
+    pub fn of_python_span(name: &str) -> Self {
+        match Self::parse(name) {
+            frame @ Self { position: Position::PythonLine(line), .. } => {
+                Self { position: Position::PythonFunction(line), ..frame }
+            }
+            _ => Self { function: name.to_owned(), file: String::new(), position: Position::Unknown },
+        }
+    }
+
     /// From PyTorch's spelling, `train.py(41): step`, or from `solve(int) [app+0x1a2b]`. Anything else is a function.
     pub fn parse(text: &str) -> Self {
         let python = || {
@@ -70,21 +92,27 @@ impl Frame {
     }
 
     pub fn is_python(&self) -> bool {
-        matches!(self.position, Position::PythonLine(_))
+        matches!(self.position, Position::PythonLine(_) | Position::PythonFunction(_))
     }
 
     pub fn is_native(&self) -> bool {
-        matches!(self.position, Position::Offset(_))
+        matches!(self.position, Position::Offset(_) | Position::Line(_))
     }
 }
 
-/// As `parse` reads it.
+/// A Python line and an offset are as `parse` reads them.
 impl fmt::Display for Frame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { function, file, position } = self;
         match position {
             Position::Unknown => write!(f, "{function}"),
-            Position::PythonLine(line) => write!(f, "{file}({line}): {function}"),
+            Position::Operator | Position::Module if file.is_empty() => write!(f, "{function}"),
+            Position::Operator => write!(f, "{function} {file}"),
+            Position::Module => write!(f, "{function} ({file})"),
+            Position::Backward => write!(f, "backward"),
+            Position::PythonLine(line) | Position::PythonFunction(line) | Position::Line(line) => {
+                write!(f, "{file}({line}): {function}")
+            }
             Position::Offset(offset) => write!(f, "{function} [{file}+{offset:#x}]"),
         }
     }
@@ -93,7 +121,11 @@ impl fmt::Display for Frame {
 impl Tables {
     /// Innermost first. Empty for a site that isn't there.
     pub fn frames_of(&self, site: SiteId) -> impl Iterator<Item = &Frame> + Clone {
-        let innermost = self.sites.get(site.index()).map(|site| site.stack);
+        self.frames_from(self.sites.get(site.index()).map(|site| site.stack))
+    }
+
+    /// Innermost first.
+    pub fn frames_from(&self, innermost: Option<StackId>) -> impl Iterator<Item = &Frame> + Clone {
         let stacks = std::iter::successors(innermost, |&stack| {
             self.stacks[stack.index()].caller.filter(|&caller| caller < stack)
         });
@@ -112,20 +144,32 @@ pub struct SiteInterner {
 impl SiteInterner {
     /// The frames come innermost first. `None` if there are none.
     pub fn intern(&mut self, tables: &mut Tables, frames: impl DoubleEndedIterator<Item = Frame>) -> Option<SiteId> {
-        fn push<R: Clone>(rows: &mut Vec<R>, row: &R) -> u32 {
-            rows.push(row.clone());
-            rows.len() as u32 - 1
-        }
-        let mut caller = None;
-        for frame in frames.rev() {
-            let frame = *self.frames.entry(frame).or_insert_with_key(|frame| FrameId(push(&mut tables.frames, frame)));
-            let stack = self.stacks.entry(Stack { frame, caller });
-            caller = Some(*stack.or_insert_with_key(|stack| StackId(push(&mut tables.stacks, stack))));
-        }
-        Some(
-            *self.sites.entry(Site { stack: caller? }).or_insert_with_key(|site| SiteId(push(&mut tables.sites, site))),
-        )
+        let stack = frames.rev().fold(None, |caller, frame| Some(self.push(tables, caller, frame)))?;
+        Some(self.site(tables, stack))
     }
+
+    /// The stack of `frame` when called from `caller`.
+    pub fn push(&mut self, tables: &mut Tables, caller: Option<StackId>, frame: Frame) -> StackId {
+        let frame = self.frame(tables, frame);
+        self.stack(tables, caller, frame)
+    }
+
+    pub fn frame(&mut self, tables: &mut Tables, frame: Frame) -> FrameId {
+        *self.frames.entry(frame).or_insert_with_key(|frame| FrameId(add(&mut tables.frames, frame)))
+    }
+
+    pub fn stack(&mut self, tables: &mut Tables, caller: Option<StackId>, frame: FrameId) -> StackId {
+        *self.stacks.entry(Stack { frame, caller }).or_insert_with_key(|stack| StackId(add(&mut tables.stacks, stack)))
+    }
+
+    pub fn site(&mut self, tables: &mut Tables, stack: StackId) -> SiteId {
+        *self.sites.entry(Site { stack }).or_insert_with_key(|site| SiteId(add(&mut tables.sites, site)))
+    }
+}
+
+fn add<R: Clone>(rows: &mut Vec<R>, row: &R) -> u32 {
+    rows.push(row.clone());
+    rows.len() as u32 - 1
 }
 
 #[cfg(test)]

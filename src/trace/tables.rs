@@ -4,18 +4,28 @@
 //! rows, and one line in the list below. Its name there is the name of its section in a file. A row's fields and
 //! variants are stored by position, so a released row never changes: new facts go in a new table.
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    Access, Buffer, BufferId, CallId, Correlation, Dependency, Frame, FrameId, ProcessId, Site, Stack, StackId,
+    Access, Buffer, BufferId, CallId, Correlation, Counter, CounterId, Dependency, Frame, FrameId, Link, Nanos,
+    ProcessId, Reading, Sample, Site, Stack, StackId,
 };
+
+/// A time in one process. Merging moves both, and a selection drops a row whose moment it leaves out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Moment {
+    pub process: ProcessId,
+    pub time: Nanos,
+}
 
 /// A field that refers to something outside its row.
 pub enum Reference<'a> {
     Call(&'a mut CallId),
     /// Another call of the row's process, which the row can do without.
     OtherCall(ProcessId, &'a mut Option<Correlation>),
+    Moment(&'a mut Moment),
+    Counter(&'a mut CounterId),
     Frame(&'a mut FrameId),
     Stack(&'a mut StackId),
     Buffer(&'a mut BufferId),
@@ -28,6 +38,11 @@ pub trait Row: Clone + Serialize + DeserializeOwned {
 
     /// The call that it is about. A table of such rows is kept sorted by that.
     fn call(&self) -> Option<CallId> {
+        None
+    }
+
+    /// When it happened. A table of such rows is kept sorted by that.
+    fn moment(&self) -> Option<Moment> {
         None
     }
 }
@@ -73,16 +88,21 @@ macro_rules! tables {
                 Some(())
             }
 
-            /// Adds another trace's rows. `call` says what each of its calls has become; rows about a call that is gone
-            /// are left out. `None` if a row refers to one that isn't there.
-            pub fn append(&mut self, other: &Self, call: impl Fn(CallId) -> Option<CallId>) -> Option<()> {
+            /// Adds another trace's rows. `call` and `moment` say what each of those has become; rows about one that is
+            /// gone are left out. `None` if a row refers to one that isn't there.
+            pub fn append(
+                &mut self,
+                other: &Self,
+                call: impl Fn(CallId) -> Option<CallId>,
+                moment: impl Fn(Moment) -> Option<Moment>,
+            ) -> Option<()> {
                 let places = Places { own: self.lengths(), other: other.lengths() };
-                $(places.copy(&other.$name, &mut self.$name, &call)?;)*
+                $(places.copy(&other.$name, &mut self.$name, &call, &moment)?;)*
                 Some(())
             }
 
             pub(super) fn sort(&mut self) {
-                $(self.$name.sort_by_key(Row::call);)*
+                $(self.$name.sort_by_key(|row| (row.call(), row.moment()));)*
             }
         }
     };
@@ -98,6 +118,10 @@ tables! {
     buffers: Buffer,
     /// The host memory that calls touch.
     accesses: Access,
+    samples: Sample,
+    links: Link,
+    counters: Counter,
+    readings: Reading,
 }
 
 #[derive(Clone, Copy)]
@@ -105,6 +129,7 @@ struct Lengths {
     frames: u32,
     stacks: u32,
     buffers: u32,
+    counters: u32,
 }
 
 impl Tables {
@@ -113,7 +138,14 @@ impl Tables {
             frames: self.frames.len() as u32,
             stacks: self.stacks.len() as u32,
             buffers: self.buffers.len() as u32,
+            counters: self.counters.len() as u32,
         }
+    }
+
+    /// In order of time.
+    pub fn samples_of(&self, process: ProcessId) -> &[Sample] {
+        let later = &self.samples[self.samples.partition_point(|sample| sample.start.process < process)..];
+        &later[..later.partition_point(|sample| sample.start.process == process)]
     }
 }
 
@@ -128,7 +160,13 @@ struct Places {
 }
 
 impl Places {
-    fn copy<R: Row>(&self, from: &[R], to: &mut Vec<R>, new_call: impl Fn(CallId) -> Option<CallId>) -> Option<()> {
+    fn copy<R: Row>(
+        &self,
+        from: &[R],
+        to: &mut Vec<R>,
+        new_call: impl Fn(CallId) -> Option<CallId>,
+        new_moment: impl Fn(Moment) -> Option<Moment>,
+    ) -> Option<()> {
         let shift = |index: &mut u32, count: u32, earlier: u32| (*index < count).then(|| *index += earlier);
         'rows: for mut row in from.iter().cloned() {
             for reference in row.references() {
@@ -142,6 +180,11 @@ impl Places {
                             .and_then(|correlation| new_call(CallId { process, correlation }))
                             .map(|new| new.correlation);
                     }
+                    Reference::Moment(moment) => match new_moment(*moment) {
+                        Some(new) => *moment = new,
+                        None => continue 'rows,
+                    },
+                    Reference::Counter(CounterId(index)) => shift(index, self.other.counters, self.own.counters)?,
                     Reference::Frame(FrameId(index)) => shift(index, self.other.frames, self.own.frames)?,
                     Reference::Stack(StackId(index)) => shift(index, self.other.stacks, self.own.stacks)?,
                     Reference::Buffer(BufferId(index)) => shift(index, self.other.buffers, self.own.buffers)?,

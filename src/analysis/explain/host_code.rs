@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 
 use foldhash::HashMap;
 
+use crate::analysis::sites::is_users;
 use crate::execution::{Damage, Role, names_a_step};
 use crate::trace::{Frame, Interval, LabelId, Lane, Layer, Nanos, Span, Trace, TrackId, in_start_order};
 
@@ -115,16 +116,6 @@ pub fn operators_around(
     let operators =
         lanes.map_while(move |(first, lane)| around(lane, time).map(|(index, span)| (first.plus(index), span)));
     Some(operators.filter(|(id, _)| !damage.spans.contains(*id)).map(|(_, span)| span))
-}
-
-/// Whether a frame is in the user's own code.
-pub fn is_users(frame: &Frame) -> bool {
-    if frame.is_python() {
-        return !Role::LibraryFile.fits(&frame.file.replace('\\', "/"));
-    }
-    let qualified =
-        frame.function.split(['<', '(']).next().and_then(|head| head.rsplit(' ').next()).unwrap_or_default();
-    frame.is_native() && !Role::LibraryFunction.fits(qualified)
 }
 
 #[cfg(test)]

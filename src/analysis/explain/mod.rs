@@ -56,21 +56,25 @@ pub struct Explanation {
 impl Explanation {
     pub fn of(trace: &Trace) -> Self {
         let execution = Execution::of(trace, Profile::built_in_for(&trace.meta));
+        let verified = OnceLock::new();
+        let verify = || {
+            let replay = execution.replay(&[]);
+            let error: Nanos = replay.lengthening.iter().map(|more| Nanos(more.0.saturating_abs())).sum();
+            (*verified.get_or_init(|| error.as_f64() <= execution.steady_wall().as_f64() * REPLAY_ERROR), replay)
+        };
         let diagnose = || {
             let blame = Blame::of(trace, &execution);
             let (case, host_code) =
                 (Case { trace, execution: &execution, blame: &blame }, HostCode::new(trace, &execution.damage));
             let (whole, steady) = CriticalPath::whole_and_steady(case, &host_code);
             let findings = findings::find(case, &host_code, steady.as_ref().unwrap_or(&whole));
-            let trials = findings::try_fixes(case, &findings);
+            let trials = findings::try_fixes(case, &findings, || verified.get() != Some(&false));
             (blame, whole, steady, findings, trials)
         };
-        let ((blame, critical_path, steady_path, mut findings, trials), (replay, breakdown)) =
-            rayon::join(diagnose, || rayon::join(|| execution.replay(&[]), || Breakdown::of(trace, &execution)));
+        let ((blame, critical_path, steady_path, mut findings, trials), ((is_reproduced, replay), breakdown)) =
+            rayon::join(diagnose, || rayon::join(verify, || Breakdown::of(trace, &execution)));
         let case = Case { trace, execution: &execution, blame: &blame };
 
-        let error: Nanos = replay.lengthening.iter().map(|more| Nanos(more.0.saturating_abs())).sum();
-        let is_reproduced = error.as_f64() <= execution.steady_wall().as_f64() * REPLAY_ERROR;
         let priced =
             if is_reproduced { findings::price(case, &mut findings, &trials, replay.wall) } else { Priced::default() };
         findings.sort_by_key(|finding| std::cmp::Reverse((finding.likely_saving(), finding.blocked)));

@@ -2,7 +2,8 @@
 
 use foldhash::HashMap;
 
-use super::host_code::{HostCode, around, is_users, operators_around};
+use super::host_code::{HostCode, around, operators_around};
+use crate::analysis::sites::is_users;
 use crate::execution::{HostCall, Role};
 use crate::trace::{Frame, Kind, Label, LabelId, Nanos, SiteId, Trace, caption, short_name, without_serial};
 

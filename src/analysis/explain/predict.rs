@@ -34,7 +34,7 @@ impl Explanation {
         let kept = Some(Kept::new(trace.meta.kept.as_ref().and_then(|kept| kept.range.clone()), windows.clone()));
         let mut builder = TraceBuilder::new(Meta { source: Source::Simulated, kept, ..trace.meta.clone() });
         builder.labels = trace.labels.clone();
-        builder.tables.append(&trace.tables, |_| None).expect("a trace's tables agree");
+        builder.tables.append(&trace.tables, |_| None, |_| None).expect("a trace's tables agree");
         times.add_to(&mut builder, trace, execution, &windows);
         Some(builder.finish())
     }

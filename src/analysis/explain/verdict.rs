@@ -6,10 +6,8 @@ use super::origin::{Location, Origin};
 use super::path::CriticalPath;
 use crate::analysis::findings::{Cause, Family, Finding, Priced};
 use crate::execution::Execution;
+use crate::execution::tolerances::BOUND_BY_WAITS;
 use crate::trace::Nanos;
-
-/// Waits bound a run if taking them away would save this share of it.
-const BOUND_BY_WAITS: f64 = 0.15;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

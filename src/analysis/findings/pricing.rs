@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use super::finding::Tally;
 use super::{Case, Cause, Family, Finding, Library};
 use crate::analysis::explain::{CriticalPath, HostCode};
+use crate::execution::tolerances::{BOUND_BY_WAITS, REPLAY_ERROR};
 use crate::model::Rewrite;
 use crate::trace::Nanos;
 
@@ -48,7 +49,7 @@ pub fn find(case: Case, host_code: &HostCode, path: &CriticalPath) -> Vec<Findin
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Priced {
     pub saving_of_all: Option<Nanos>,
-    /// Of the fixes that take away waits in the steady stretch.
+    /// Of the fixes that take away waits in the steady stretch. Zero if it is too small to bound the run.
     pub saving_of_waits: Nanos,
 }
 
@@ -69,21 +70,31 @@ fn combinations(findings: &[Finding]) -> [Vec<Fix>; 2] {
     [all, waits]
 }
 
-pub fn try_fixes(case: Case, findings: &[Finding]) -> Trials {
+/// Each replay starts only while `is_wanted` says so.
+pub fn try_fixes(case: Case, findings: &[Finding], is_wanted: impl Fn() -> bool + Sync) -> Trials {
     let alone = findings.iter().filter_map(Fix::of).map(|fix| vec![fix]);
-    let sets = alone.chain(combinations(findings)).filter(|fixes| !fixes.is_empty());
+    let [all, waits] = combinations(findings);
+    let sets = alone.chain([all.clone()]).filter(|fixes| !fixes.is_empty());
     let mut trials: Vec<_> = sets.map(Trial::Fixes).chain((0..findings.len()).map(Trial::AtBest)).collect();
     trials.sort();
     trials.dedup();
     let wall_of = |trial: Trial| {
         let rewrites = match &trial {
+            _ if !is_wanted() => return None,
             Trial::Fixes(fixes) => Fix::rewrites(case, fixes),
             Trial::AtBest(index) => vec![findings[*index].cause.diagnosis().best_rewrite(case, &findings[*index])?],
         };
         let fixed = case.replay(&rewrites.iter().map(|rewrite| &**rewrite).collect::<Vec<_>>()).wall;
         Some((trial, fixed))
     };
-    Trials(trials.into_par_iter().with_max_len(1).filter_map(wall_of).collect())
+    let mut walls: BTreeMap<_, _> = trials.into_par_iter().with_max_len(1).filter_map(wall_of).collect();
+    // The waits' fixes together decide only the verdict, which they can't where all fixes together save too little.
+    let least = case.steady_wall().as_f64() * (BOUND_BY_WAITS - 2.0 * REPLAY_ERROR);
+    let may_bound = walls.get(&Trial::Fixes(all)).is_some_and(|&wall| (case.wall() - wall).as_f64() >= least);
+    if may_bound && !waits.is_empty() && !walls.contains_key(&Trial::Fixes(waits.clone())) {
+        walls.extend(wall_of(Trial::Fixes(waits)));
+    }
+    Trials(walls)
 }
 
 /// Fills in the savings, which are measured from `replayed`, the wall time of a replay with nothing changed.

@@ -141,7 +141,11 @@ fn decode(pass: Pass<'_>, options: ReadOptions) -> Option<Trace> {
         Some((form.intern(pass.names.get(name as usize)?, &mut builder.labels), Layer::of(form.kind)))
     };
     let labels: Vec<_> = pass.labels.iter().map(label).collect::<Option<_>>()?;
-    builder.tables.append(&pass.tables, |call| (call.process.0 < process_count).then_some(call))?;
+    builder.tables.append(
+        &pass.tables,
+        |call| (call.process.0 < process_count).then_some(call),
+        |at| (at.process.0 < process_count).then_some(at),
+    )?;
     let unread = pass
         .unknown
         .iter()

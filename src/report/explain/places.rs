@@ -23,7 +23,8 @@ impl fmt::Display for Location {
 impl fmt::Display for Within {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Scenario { file, line } | Self::Frame(Frame { file, position: Position::PythonLine(line), .. }) => {
+            Self::Scenario { file, line }
+            | Self::Frame(Frame { file, position: Position::PythonLine(line) | Position::Line(line), .. }) => {
                 write!(f, "{file}:{line}")
             }
             Self::Frame(frame) => write!(f, "{frame}"),

@@ -1,0 +1,38 @@
+//! Quantities that change over time, such as the device memory in use.
+
+use serde::{Deserialize, Serialize};
+
+use super::tables::{Moment, Reference, Row};
+use super::{DeviceId, index_type};
+
+index_type!(CounterId);
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Counter {
+    /// Bytes that the process has got from CUDA.
+    DeviceMemory(DeviceId),
+    /// Bytes of that which a framework's allocator has handed out.
+    TensorMemory(DeviceId),
+    /// Any other, in a unit of its own.
+    Named(String),
+}
+
+/// The counter has this value in the moment's process until its next reading there.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    pub at: Moment,
+    pub counter: CounterId,
+    pub value: f64,
+}
+
+impl Row for Counter {}
+
+impl Row for Reading {
+    fn references(&mut self) -> impl Iterator<Item = Reference<'_>> {
+        [Reference::Moment(&mut self.at), Reference::Counter(&mut self.counter)].into_iter()
+    }
+
+    fn moment(&self) -> Option<Moment> {
+        Some(self.at)
+    }
+}
