@@ -9,7 +9,8 @@ use std::path::Path;
 use std::process::Command;
 
 const ROOT: &str = "src/record/library.rs";
-const MODULES: [&str; 4] = ["src/record/injection", "src/record/wire.rs", "src/model/settings.rs", "src/toolkit.rs"];
+const MODULES: [&str; 5] =
+    ["src/record/injection", "src/record/wire.rs", "src/model/settings.rs", "src/toolkit.rs", "src/trace/api.rs"];
 
 fn main() {
     for source in MODULES.iter().chain([&ROOT]) {

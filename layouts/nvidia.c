@@ -66,8 +66,9 @@ static void end(const char *type, size_t size) {
 #define BATCH(F) COPY(F) F(copyCount)
 #define MEMSET(F) F(kind) F(bytes) F(start) F(end) F(deviceId) F(streamId) F(correlationId) F(memoryKind)
 #define OVERHEAD(F) F(kind) F(overheadKind) F(objectKind) F(objectId.pt.threadId) F(start) F(end)
-#define DEVICE(F) F(kind) F(numThreadsPerWarp) F(numMultiprocessors) F(maxWarpsPerMultiprocessor) F(id) F(uuid) F(name) \
-  F(isCudaVisible) F(isMigEnabled) F(migUuid)
+#define DEVICE(F) F(kind) F(numThreadsPerWarp) F(numMultiprocessors) F(maxWarpsPerMultiprocessor) \
+  F(maxBlocksPerMultiprocessor) F(maxSharedMemoryPerMultiprocessor) F(maxRegistersPerMultiprocessor) F(id) F(uuid) \
+  F(name) F(isCudaVisible) F(isMigEnabled) F(migUuid)
 #define CONTEXT(F) F(kind) F(contextId) F(deviceId) F(nullStreamId)
 #define GREEN_CONTEXT(F) CONTEXT(F) F(isGreenContext)
 

@@ -132,6 +132,12 @@ impl Decoder {
                 let uuid = uuid.try_into().ok().and_then(GpuUuid::from_bytes);
                 self.process.devices.entry(DeviceId(id)).or_default().uuid = uuid;
             }
+            Record::DeviceLimits { id, blocks, registers, shared } => {
+                let device = self.process.devices.entry(DeviceId(id)).or_default();
+                device.blocks_per_multiprocessor = Some(blocks);
+                device.registers_per_multiprocessor = Some(registers);
+                device.shared_per_multiprocessor = Some(Bytes(shared.into()));
+            }
             Record::GreenContext { id } => self.waits.green_context(id),
             Record::Context { id, device, legacy_stream } => self.waits.context(id, DeviceId(device), legacy_stream),
             Record::Stream { id, context, flag, priority } => {

@@ -8,4 +8,6 @@ mod injection;
 mod model;
 #[path = "../toolkit.rs"]
 mod toolkit;
+#[path = "../trace/api.rs"]
+mod trace;
 mod wire;

@@ -14,8 +14,7 @@ use super::RecordError;
 use super::decoder::CUDA_SETTINGS;
 use super::outline::RANK_VARIABLES;
 use super::wire::{self, Scope, Settings, Wire};
-use crate::format::cupti::{call_name, callback_name};
-use crate::trace::{Api, Bytes, Effect, Mode, Nanos};
+use crate::trace::{Bytes, Nanos};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/injection.so"));
 pub(super) const LIBRARY_FILE: &str = "libcuwhy-injection.so";
@@ -107,33 +106,13 @@ impl Session {
 fn settings(options: &Options) -> Settings {
     let unsigned = |time: Nanos| time.0.max(0) as u64;
     let known_variables = CUDA_SETTINGS.iter().chain(&RANK_VARIABLES).map(|&name| name.to_owned());
-    let (mut blocking_calls, mut launch_calls) = (Vec::new(), Vec::new());
-    for api in [Api::Runtime, Api::Driver] {
-        for name in (1..wire::CALLBACK_IDS).filter_map(|id| callback_name(api, id)).map(call_name) {
-            if can_block(name) {
-                blocking_calls.push(name.to_owned());
-            } else if Effect::of(name) == Effect::Launch {
-                launch_calls.push(name.to_owned());
-            }
-        }
-    }
     Settings {
         size_limit: options.size_limit.0,
         not_before: wire::now() + unsigned(options.delay),
         on_request: options.on_request,
         duration: options.duration.map_or(0, unsigned),
         scope: options.scope,
-        blocking_calls,
-        launch_calls,
         variables: known_variables.chain(options.variables.iter().cloned()).collect(),
-    }
-}
-
-/// By CUDA's rules. Any submission also waits while its queue is full, but a stack for each would cost too much.
-fn can_block(name: &str) -> bool {
-    match Effect::of(name) {
-        Effect::Copy(_) => name.contains("Memcpy") && !name.contains("DtoD") && !name.contains("Peer"),
-        effect => effect.is_sync() || matches!(effect, Effect::Memset(Mode::Plain) | Effect::Free),
     }
 }
 

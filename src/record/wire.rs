@@ -16,8 +16,6 @@ pub const MAGIC: &[u8] = b"cuwhy capture 1\n";
 pub const FLUSH_PERIOD: Duration = Duration::from_millis(200);
 /// A process stops recording while CUPTI holds more than this in buffers that it hasn't handed back.
 pub const MOST_BACKLOG_BYTES: usize = 256 << 20;
-/// Above every callback id so far: CUPTI 13 has under 900 in each API.
-pub const CALLBACK_IDS: u32 = 1280;
 /// Ends each frame of a stack.
 pub const FRAME_END: u8 = 0;
 
@@ -189,10 +187,6 @@ structs! {
         /// Counted from the start of recording; 0 for no end.
         pub duration: u64,
         pub scope: Scope,
-        /// Calls that get a stack, without suffixes.
-        pub blocking_calls: Vec<String>,
-        /// Kernel launches, which get a stack under `CUDA_LAUNCH_BLOCKING`.
-        pub launch_calls: Vec<String>,
         /// The environment variables to report. No other leaves the process.
         pub variables: Vec<String>,
     }
@@ -299,6 +293,8 @@ enums! {
         /// The context has only a part of its device.
         29 => GreenContext { id: u32 },
         30 => DeviceUuid { id: u32, uuid: &'a [u8] },
+        /// What one multiprocessor holds at once. `shared` is in bytes.
+        31 => DeviceLimits { id: u32, blocks: u32, registers: u32, shared: u32 },
     }
 }
 

@@ -47,6 +47,8 @@ mod tests {
             multiprocessors: 40,
             threads_per_multiprocessor: 1024,
             blocks_per_multiprocessor: 16,
+            registers_per_multiprocessor: 65_536,
+            shared_per_multiprocessor: Bytes(64 << 10),
             pageable_access: false,
         }]
     }
@@ -60,6 +62,7 @@ mod tests {
         );
         let other = fit(None, &card("Tesla T4"));
         assert_eq!((other.delays, other.profile.multiprocessors), (Delays::default(), 40));
+        assert_eq!(other.profile.shared_per_multiprocessor, Some(Bytes(64 << 10)));
         assert!(other.description.starts_with("none for Tesla T4"));
     }
 

@@ -2,6 +2,7 @@
 //! whether it takes an entry in a hardware queue. The recorder, the simulator and the analysis all read it.
 //!
 //! Runtime, driver, HIP and cuBLAS names are treated alike. docs/blocking.md has the measurements behind the table.
+//! The recorder's injection library compiles this file too, so it uses only std.
 
 /// Which form of a call submitted the work. Whether it blocks also depends on the memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -155,6 +156,19 @@ impl Effect {
         }
     }
 
+    /// Whether a call of this name can wait for GPU work, leaving aside full queues and the driver's lock.
+    pub fn can_wait_for_gpu(name: &str, launches_block: bool) -> bool {
+        let effect = Self::of(name);
+        match (effect.behaviour().awaits, effect) {
+            (Awaits::Nothing | Awaits::WhenPolled, _) => false,
+            (Awaits::Event | Awaits::Stream | Awaits::Device, _) => true,
+            // A copy waits only for the sake of host memory, which some names rule out.
+            (Awaits::OwnWork, Self::Copy(_)) => !["DtoD", "Peer", "Prefetch"].iter().any(|part| name.contains(part)),
+            (Awaits::OwnWork, Self::Memset(mode)) => mode == Mode::Plain,
+            (Awaits::OwnWork, _) => launches_block || effect == Self::Reduction,
+        }
+    }
+
     /// Whether its purpose is to make its thread wait for the GPU.
     pub fn is_sync(self) -> bool {
         matches!(self, Self::EventSync | Self::StreamSync | Self::DeviceSync)
@@ -207,6 +221,18 @@ mod tests {
         ];
         for (effect, names) in spellings {
             names.split(' ').for_each(|name| assert_eq!(Effect::of(name), effect, "{name}"));
+        }
+    }
+
+    #[test]
+    fn a_name_tells_whether_a_call_can_wait() {
+        let always = "cudaMemcpyAsync cuMemcpyDtoH_v2 cudaMemset cudaFree cuEventSynchronize cuModuleLoadData";
+        let never = "cuMemcpyDtoD_v2 cudaMemcpyPeer cudaMemPrefetchAsync cudaMemsetAsync cudaStreamQuery cudaMalloc";
+        let launches = "cudaLaunchKernel_v7000 cuGraphLaunch";
+        for (names, expected) in [(always, [true, true]), (never, [false, false]), (launches, [false, true])] {
+            for name in names.split(' ') {
+                assert_eq!([false, true].map(|setting| Effect::can_wait_for_gpu(name, setting)), expected, "{name}");
+            }
         }
     }
 }

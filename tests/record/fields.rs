@@ -63,6 +63,10 @@ fn devices_streams_threads_overhead_and_errors_are_described() {
         (&*whole.name, whole.multiprocessors, whole.threads_per_multiprocessor),
         ("Mock GPU", Some(132), Some(1536))
     );
+    assert_eq!(
+        (whole.blocks_per_multiprocessor, whole.registers_per_multiprocessor, whole.shared_per_multiprocessor),
+        (Some(24), Some(65_536), Some(Bytes(102_400)))
+    );
     assert_eq!(whole.uuid, GpuUuid::parse("000102030405060708090a0b0c0d0e0f"));
     assert_eq!(partition.uuid, GpuUuid::parse("101112131415161718191a1b1c1d1e1f"));
 

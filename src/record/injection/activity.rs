@@ -126,6 +126,12 @@ impl Translator {
                     let (id, warps) = (at!(device.id), at!(device.maxWarpsPerMultiprocessor));
                     let uuid = if at!(device.isMigEnabled) != 0 { at!(device.migUuid) } else { at!(device.uuid) };
                     self.batch.push(Record::DeviceUuid { id, uuid: &uuid });
+                    self.batch.push(Record::DeviceLimits {
+                        id,
+                        blocks: at!(device.maxBlocksPerMultiprocessor),
+                        registers: at!(device.maxRegistersPerMultiprocessor),
+                        shared: at!(device.maxSharedMemoryPerMultiprocessor),
+                    });
                     Record::Device {
                         id,
                         name: bytes_of(at!(device.name).cast()),

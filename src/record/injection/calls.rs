@@ -1,10 +1,15 @@
-//! What the recorder does about each runtime and driver call. Ids differ between releases, so names decide.
+//! What the recorder does about each runtime and driver call. Ids differ between releases, so names decide. What a call
+//! does and whether it can block is for the API table to say.
 
 use super::cupti::Cupti;
 use super::layout::Field;
 use super::layout::nvidia::{CUPTI_CB_DOMAIN_DRIVER_API as DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API as RUNTIME_API, *};
-use super::wire::{CALLBACK_IDS, Scope, Settings};
+use super::wire::{Scope, Settings};
 use crate::model;
+use crate::trace::Effect;
+
+/// Above every callback id so far: CUPTI 13 has under 900 in each API.
+const CALLBACK_IDS: u32 = 1280;
 
 /// Called by the recorder itself, to learn whether records still reach it.
 pub const HEARTBEAT: &str = "cuDriverGetVersion";
@@ -41,6 +46,8 @@ pub struct Ordering {
 }
 
 impl Ordering {
+    /// By exact name rather than by effect: reading parameters that were never checked against the headers could crash
+    /// the program.
     fn of(name: &str, stem: &str) -> Option<Self> {
         use Subject::*;
         let (subject, event) = match stem {
@@ -61,7 +68,7 @@ impl Ordering {
             }
             _ => return None,
         };
-        Some(Self { subject, event, records: stem.contains("Record") })
+        Some(Self { subject, event, records: Effect::of(name) == Effect::EventRecord })
     }
 }
 
@@ -70,6 +77,7 @@ pub struct Call {
     /// With its suffixes, as in `cudaMemcpy_ptds_v7000`.
     pub name: &'static str,
     pub muted: bool,
+    /// It gets a stack. Any submission also waits while its queue is full, but a stack for each would cost too much.
     pub can_block: bool,
     /// It has the parameters of `cudaMemcpy`, with a `cudaMemcpyKind`.
     pub names_direction: bool,
@@ -82,19 +90,18 @@ impl Call {
     fn new(name: &'static str, settings: &Settings, launches_block: bool) -> Self {
         let plain = name.split('_').next().unwrap_or_default();
         let stem = plain.strip_prefix("cuda").or(plain.strip_prefix("cu")).unwrap_or_default();
-        let starts_with_one_of = |starts: &str| starts.split(' ').any(|start| stem.starts_with(start));
+        let effect = Effect::of(name);
         let switches_to = matches!(stem, "ProfilerStart" | "ProfilerStop").then_some(stem == "ProfilerStart");
-        let only = |starts| Self { name, muted: !starts_with_one_of(starts), switches_to, ..Self::default() };
+        let only = |is_wanted: bool| Self { name, muted: !is_wanted, switches_to, ..Self::default() };
         match settings.scope {
-            Scope::Transfers => return only("Memcpy Memset"),
-            Scope::Operations => return only("Memcpy Memset Launch GraphLaunch"),
+            Scope::Transfers => return only(matches!(effect, Effect::Copy(_) | Effect::Memset(_))),
+            Scope::Operations => return only(effect.submits_work()),
             Scope::Everything => {}
         }
-        let is_in = |names: &[String]| names.iter().any(|listed| listed == plain);
         Self {
             name,
-            muted: starts_with_one_of(GETTERS) && !SLOW_GETTERS.contains(&stem),
-            can_block: is_in(&settings.blocking_calls) || (launches_block && is_in(&settings.launch_calls)),
+            muted: GETTERS.split(' ').any(|start| stem.starts_with(start)) && !SLOW_GETTERS.contains(&stem),
+            can_block: Effect::can_wait_for_gpu(name, launches_block),
             names_direction: matches!(plain, "cudaMemcpy" | "cudaMemcpyAsync"),
             ordering: Ordering::of(name, stem),
             switches_to,

@@ -57,6 +57,8 @@ pub struct Card {
     pub multiprocessors: u32,
     pub threads_per_multiprocessor: u32,
     pub blocks_per_multiprocessor: u32,
+    pub registers_per_multiprocessor: u32,
+    pub shared_per_multiprocessor: Bytes,
     pub pageable_access: bool,
 }
 
@@ -70,6 +72,7 @@ impl Card {
             multiprocessors: self.multiprocessors,
             threads_per_multiprocessor: self.threads_per_multiprocessor,
             blocks_per_multiprocessor: self.blocks_per_multiprocessor,
+            shared_per_multiprocessor: Some(self.shared_per_multiprocessor),
             pageable_access: self.pageable_access,
             // Devices before compute capability 8.0 reserve none.
             reserved_shared: if self.capability.0 >= 8 { other.reserved_shared } else { Bytes(0) },
@@ -83,6 +86,9 @@ impl Card {
             name: self.name.clone(),
             multiprocessors: Some(self.multiprocessors),
             threads_per_multiprocessor: Some(self.threads_per_multiprocessor),
+            blocks_per_multiprocessor: Some(self.blocks_per_multiprocessor),
+            registers_per_multiprocessor: Some(self.registers_per_multiprocessor),
+            shared_per_multiprocessor: Some(self.shared_per_multiprocessor),
             ..DeviceInfo::default()
         }
     }

@@ -150,6 +150,8 @@ void mock_use_second_gpu(void) {
     RECORD(CUpti_ActivityDevice4, DEVICE);
     record->id = 1, record->name = "Mock GPU", record->isCudaVisible = 1, record->isMigEnabled = 0;
     record->numMultiprocessors = 132, record->numThreadsPerWarp = 32, record->maxWarpsPerMultiprocessor = 48;
+    record->maxBlocksPerMultiprocessor = 24, record->maxRegistersPerMultiprocessor = 65536;
+    record->maxSharedMemoryPerMultiprocessor = 102400;
     for (int at = 0; at < 16; at++) record->uuid[at] = at;
     emit(record);
     record->id = 2, record->isMigEnabled = 1;

@@ -179,7 +179,10 @@ typedef struct __attribute__((packed)) {
   uint32_t numMultiprocessors; // at 44
   char unused48[4];
   uint32_t maxWarpsPerMultiprocessor; // at 52
-  char unused56[56];
+  uint32_t maxBlocksPerMultiprocessor; // at 56
+  uint32_t maxSharedMemoryPerMultiprocessor; // at 60
+  uint32_t maxRegistersPerMultiprocessor; // at 64
+  char unused68[44];
   uint32_t id; // at 112
   char unused116[4];
   uint8_t uuid[16]; // at 120

@@ -154,6 +154,9 @@ pub mod CUpti_ActivityDevice4 {
     pub const numThreadsPerWarp: Field<u32> = Field::at(32);
     pub const numMultiprocessors: Field<u32> = Field::at(44);
     pub const maxWarpsPerMultiprocessor: Field<u32> = Field::at(52);
+    pub const maxBlocksPerMultiprocessor: Field<u32> = Field::at(56);
+    pub const maxSharedMemoryPerMultiprocessor: Field<u32> = Field::at(60);
+    pub const maxRegistersPerMultiprocessor: Field<u32> = Field::at(64);
     pub const id: Field<u32> = Field::at(112);
     pub const uuid: Field<[u8; 16]> = Field::at(120);
     pub const name: Field<*const u8> = Field::at(136);
