@@ -86,11 +86,12 @@ impl Effect {
             Self::Launch              => (Awaits::OwnWork,    Lock::Needed,           true),
             Self::GraphLaunch         => (Awaits::OwnWork,    Lock::Needed,           true),
             Self::Reduction           => (Awaits::OwnWork,    Lock::Needed,           true),
-            Self::Copy(_)             => (Awaits::OwnWork,    Lock::Unused,           true),
+            Self::Copy(_)             => (Awaits::OwnWork,    Lock::Needed,           true),
             Self::Memset(_)           => (Awaits::OwnWork,    Lock::Needed,           true),
             Self::HostFunction        => (Awaits::Nothing,    Lock::Needed,           true),
+            // An event made with `DisableTiming` takes no entry, but a trace doesn't say how an event was made.
             Self::EventRecord         => (Awaits::Nothing,    Lock::Needed,           true),
-            Self::StreamWaitEvent     => (Awaits::Nothing,    Lock::Unused,           true),
+            Self::StreamWaitEvent     => (Awaits::Nothing,    Lock::Unused,           false),
             Self::EventSync           => (Awaits::Event,      Lock::Unused,           false),
             Self::StreamSync          => (Awaits::Stream,     Lock::Unused,           false),
             Self::DeviceSync          => (Awaits::Device,     Lock::Unused,           false),
@@ -98,8 +99,11 @@ impl Effect {
             Self::Free                => (Awaits::Device,     Lock::HeldWhileWaiting, false),
             Self::Allocate            => (Awaits::Nothing,    Lock::Needed,           false),
             Self::StreamOrderedMemory => (Awaits::Nothing,    Lock::Unused,           false),
-            Self::LoadModule          => (Awaits::Device,     Lock::Unused,           false),
-            Self::BeginCapture | Self::EndCapture | Self::Other => (Awaits::Nothing, Lock::Unused, false),
+            // A load also keeps the lock while it waits. Only a free is traced as the cause of another thread's stall.
+            Self::LoadModule          => (Awaits::Device,     Lock::Needed,           false),
+            Self::BeginCapture        => (Awaits::Nothing,    Lock::Needed,           false),
+            Self::EndCapture          => (Awaits::Nothing,    Lock::Needed,           false),
+            Self::Other               => (Awaits::Nothing,    Lock::Unused,           false),
         };
         Behaviour { awaits, lock, is_queued }
     }
