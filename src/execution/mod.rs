@@ -53,6 +53,7 @@ pub use self::marks::{Marks, PROFILER_STEP, names_a_step};
 pub use self::meaning::Meaning;
 use self::ordering::Ordering;
 use self::records::Records;
+pub use self::records::may_have_wrapped;
 pub use self::records::{Damage, without_wrapped_durations};
 pub use self::sparse::Sparse;
 pub use self::steps::{KnownBy, Step, Steps};

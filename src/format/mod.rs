@@ -35,7 +35,7 @@ pub use merge::merge;
 use rayon::prelude::*;
 pub(crate) use whole_file::write_whole;
 
-use crate::trace::{Observer, Trace};
+use crate::trace::{Nanos, Observer, Selection, Trace};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct ReadOptions {
@@ -43,10 +43,30 @@ pub struct ReadOptions {
     pub skip_arguments: bool,
 }
 
+/// What a caller will keep of a trace.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Wanted<'a> {
+    pub selection: &'a Selection,
+    /// Whether a span of this duration, at any time, makes the caller need every other span.
+    pub needs_whole: fn(Nanos) -> bool,
+}
+
 /// Reads files and folders as one trace. `-` is standard input.
 pub fn read(paths: &[PathBuf], options: ReadOptions, observer: &Observer) -> Result<Trace, ReadError> {
+    read_for(None, paths, options, observer)
+}
+
+/// The same for a caller that applies a selection next. Spans that it won't keep may be left out, to spare memory.
+pub(crate) fn read_for(
+    wanted: Option<Wanted>,
+    paths: &[PathBuf],
+    options: ReadOptions,
+    observer: &Observer,
+) -> Result<Trace, ReadError> {
     let mut trace = match paths {
-        [path] if !path.is_dir() => read_file(path, options, observer).map_err(|problem| problem.in_file(path))?,
+        [path] if !path.is_dir() => {
+            read_file(path, options, wanted, observer).map_err(|problem| problem.in_file(path))?
+        }
         _ => read_several(paths, options, observer)?,
     };
     if trace.meta.title.is_empty() {
@@ -61,19 +81,25 @@ pub fn read(paths: &[PathBuf], options: ReadOptions, observer: &Observer) -> Res
 /// Reads a file that is in memory already.
 pub fn read_bytes(bytes: Vec<u8>, options: ReadOptions) -> Result<Trace, Problem> {
     let observer = Observer::default();
-    read_content(Content::new(Cursor::new(bytes), None, &observer)?, Path::new(""), options, &observer)
+    read_content(Content::new(Cursor::new(bytes), None, &observer)?, Path::new(""), options, None, &observer)
 }
 
-fn read_file(path: &Path, options: ReadOptions, observer: &Observer) -> Result<Trace, Problem> {
-    read_content(Content::open(path, observer)?, path, options, observer).map_err(|problem| match problem {
+fn read_file(path: &Path, options: ReadOptions, wanted: Option<Wanted>, observer: &Observer) -> Result<Trace, Problem> {
+    read_content(Content::open(path, observer)?, path, options, wanted, observer).map_err(|problem| match problem {
         Problem::NotATrace | Problem::NoEvents => Foreign::named(path).map_or(problem, Problem::Foreign),
         _ => problem,
     })
 }
 
-fn read_content(content: Content, path: &Path, options: ReadOptions, observer: &Observer) -> Result<Trace, Problem> {
+fn read_content(
+    content: Content,
+    path: &Path,
+    options: ReadOptions,
+    wanted: Option<Wanted>,
+    observer: &Observer,
+) -> Result<Trace, Problem> {
     match content.format()? {
-        Format::Native => native::read(content, options),
+        Format::Native => native::read(content, options, wanted),
         Format::Json => chrome::read(content, options),
         Format::Sqlite if content.is_plain_file() => sqlite::read(path, options, observer),
         Format::Sqlite => sqlite::read_copy(content, options, observer),
@@ -96,7 +122,7 @@ fn read_several(paths: &[PathBuf], options: ReadOptions, observer: &Observer) ->
     let (done, silent) = (AtomicU64::new(0), observer.silent());
     let read_one = |(path, _): &(PathBuf, bool)| {
         observer.check()?;
-        let outcome = read_file(path, options, &silent);
+        let outcome = read_file(path, options, None, &silent);
         observer.progress("reading files", done.fetch_add(1, Ordering::Relaxed) + 1, Some(files.len() as u64));
         outcome
     };

@@ -5,8 +5,8 @@ mod verdicts;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::execution::without_wrapped_durations;
-use crate::format::{self, ReadError, ReadOptions, pipe};
+use crate::execution::{may_have_wrapped, without_wrapped_durations};
+use crate::format::{self, ReadError, ReadOptions, Wanted, pipe};
 use crate::runner::{self, RunError};
 use crate::scenario::{Plan, ScenarioError, SourceFile, gallery, suggestion};
 use crate::trace::{Observer, Selection, SelectionError, Trace, printable};
@@ -81,7 +81,9 @@ impl Input {
             trace
         } else {
             self.check_paths()?;
-            without_wrapped_durations(format::read(&self.paths, self.reading, &observer)?)
+            // Whether a duration wrapped is judged by the spans around it, at any time.
+            let wanted = Wanted { selection: &self.selection, needs_whole: may_have_wrapped };
+            without_wrapped_durations(format::read_for(Some(wanted), &self.paths, self.reading, &observer)?)
         };
         if let Some(profile) = &self.running.profile {
             trace.meta.pinned_rates = Some([profile.rates.upload, profile.rates.download]);

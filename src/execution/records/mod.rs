@@ -16,6 +16,7 @@ use rayon::prelude::*;
 
 use self::clocks::Clock;
 pub use self::unwrap::without_wrapped_durations;
+pub use self::wrapped::may_have_wrapped;
 use super::meaning::Meanings;
 use super::tolerances::LONG_CALL;
 use crate::trace::{

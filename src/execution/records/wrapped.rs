@@ -31,6 +31,10 @@ fn unwrapped(duration: Nanos) -> Option<Nanos> {
         .map(|rest| rest.max(Nanos::ZERO))
 }
 
+pub fn may_have_wrapped(duration: Nanos) -> bool {
+    unwrapped(duration).is_some()
+}
+
 pub(super) fn has_long_span(lane: &Lane) -> bool {
     lane.longest(0..lane.len()).is_some_and(|longest| lane.duration(longest) >= WRAPS[0] + TRUE_DURATIONS.start)
 }

@@ -46,11 +46,28 @@ impl Columns<Vec<u8>> {
 }
 
 impl Columns<&[u8]> {
+    pub fn start(&self) -> Option<Nanos> {
+        take(&mut { self.gaps }).map(Nanos)
+    }
+
+    pub fn durations(&self) -> impl Iterator<Item = Nanos> {
+        let mut rest = self.durations;
+        std::iter::from_fn(move || take(&mut rest).map(Nanos))
+    }
+
     /// `known` gives each of the file's labels its id, and the layer that it belongs in.
-    pub fn decode(&self, layer: Layer, known: &[(LabelId, Layer)], options: ReadOptions) -> Option<Lane> {
+    ///
+    /// Outside a `window` only the first and the last span are kept, so that the trace's extent stays what it was.
+    pub fn decode(
+        &self,
+        layer: Layer,
+        known: &[(LabelId, Layer)],
+        options: ReadOptions,
+        window: Option<Interval>,
+    ) -> Option<Lane> {
         let Self { count, mut gaps, mut durations, mut labels, mut correlations, mut arguments } = *self;
         (1..=gaps.len()).contains(&(count as usize)).then_some(())?;
-        let mut lane = Lane::with_capacity(count as usize);
+        let mut lane = Lane::with_capacity(if window.is_some() { 0 } else { count as usize });
         let (mut end, mut correlation, mut entry) = (0i64, 0i64, 0i64);
         for index in 0..count {
             let start = end.checked_add(take(&mut gaps)?)?;
@@ -61,6 +78,10 @@ impl Columns<&[u8]> {
             correlation = correlation.checked_add(take(&mut correlations)?)?;
             if !options.skip_arguments {
                 entry = entry.checked_add(take(&mut arguments)?)?;
+            }
+            let is_outside = window.is_some_and(|window| end < window.start.0 || window.end.0 < start);
+            if is_outside && index != 0 && index != count - 1 {
+                continue;
             }
             lane.push(Span {
                 time: Interval::new(Nanos(start), Nanos(end)),

@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use self::columns::Columns;
 use super::content::Content;
 use super::form::{self, Form};
-use super::{Problem, ReadOptions, limits, upgrade};
-use crate::trace::{Layer, Meta, Run, Tables, Trace, TraceBuilder, Track, TrackKey, printable};
+use super::{Problem, ReadOptions, Wanted, limits, upgrade};
+use crate::trace::{Interval, Layer, Meta, Nanos, Run, Tables, Trace, TraceBuilder, Track, TrackKey, printable};
 
 /// As in PNG, the first byte isn't text and the line ending shows a transfer that rewrote line endings.
 pub(super) const MAGIC: &[u8] = b"\x89CUWHY\r\n";
@@ -84,7 +84,7 @@ fn encode(trace: &Trace, body: Vec<u8>) -> io::Result<Vec<u8>> {
     sections::put(&pass, &trace.tables, body).map_err(io::Error::other)
 }
 
-pub(super) fn read(mut content: Content, options: ReadOptions) -> Result<Trace, Problem> {
+pub(super) fn read(mut content: Content, options: ReadOptions, wanted: Option<Wanted>) -> Result<Trace, Problem> {
     let mut file = Vec::new();
     content.copy_to(&mut file)?;
     let (version, body) = unpack(&file)?;
@@ -93,7 +93,7 @@ pub(super) fn read(mut content: Content, options: ReadOptions) -> Result<Trace, 
     while !rest.is_empty() {
         let pass;
         (pass, rest) = if version == 1 { version_1::take(rest) } else { sections::take(rest) }.ok_or(INCONSISTENT)?;
-        let pass = decode(pass, options).ok_or(INCONSISTENT)?;
+        let pass = decode(pass, options, wanted).ok_or(INCONSISTENT)?;
         passes.push(if version == 1 { upgrade::from_version_1(pass) } else { pass });
     }
     let mut passes = passes.into_iter();
@@ -128,7 +128,7 @@ fn unpack(file: &[u8]) -> Result<(u32, Vec<u8>), Problem> {
 }
 
 /// `None` where an index or a time is out of range: a checksum only proves that the file is as its writer left it.
-fn decode(pass: Pass<'_>, options: ReadOptions) -> Option<Trace> {
+fn decode(pass: Pass<'_>, options: ReadOptions, wanted: Option<Wanted>) -> Option<Trace> {
     let About { meta, run, forms, tracks: keys } = serde_json::from_str(pass.about).ok()?;
     let process_count = meta.processes.len() as u32;
     let keys_are_sound = keys.is_sorted_by(|a, b| a < b) && keys.iter().all(|key| key.process.0 < process_count);
@@ -154,8 +154,9 @@ fn decode(pass: Pass<'_>, options: ReadOptions) -> Option<Trace> {
     if !options.skip_arguments {
         pass.arguments.iter().for_each(|&(count, packed)| builder.arguments.push_block(count, packed.into()));
     }
+    let window = wanted.and_then(|wanted| window_of(wanted, &pass));
     let track = |(key, lanes): (TrackKey, &Vec<Columns<&[u8]>>)| {
-        let lane = |columns: &Columns<&[u8]>| columns.decode(key.layer, &labels, options);
+        let lane = |columns: &Columns<&[u8]>| columns.decode(key.layer, &labels, options, window);
         let lanes: Vec<_> = lanes.par_iter().map(lane).collect::<Option<_>>()?;
         (!lanes.is_empty()).then(|| Track::from_lanes(key, lanes))
     };
@@ -163,4 +164,16 @@ fn decode(pass: Pass<'_>, options: ReadOptions) -> Option<Trace> {
     let mut trace = builder.finish_with(tracks);
     trace.run = run;
     Some(trace)
+}
+
+/// The time outside which the selection keeps nothing. A range's work is found through spans at any time.
+fn window_of(Wanted { selection, needs_whole }: Wanted, pass: &Pass) -> Option<Interval> {
+    selection.from.or(selection.to).filter(|_| selection.range.is_none())?;
+    if pass.tracks.par_iter().flatten().any(|lane| lane.durations().any(needs_whole)) {
+        return None;
+    }
+    let first = pass.tracks.iter().flatten().filter_map(Columns::start).min()?;
+    let at = |time: Nanos| Nanos(first.0.saturating_add(time.0));
+    let (start, end) = (selection.from.map_or(first, at), selection.to.map_or(Nanos::MAX, at));
+    (start <= end).then(|| Interval::new(start, end))
 }
