@@ -64,6 +64,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     ensure!(!arguments.explore || io::stdout().is_terminal(), "--explore needs a terminal");
     let mut inputs = arguments.sides()?;
     // The job is judged on whole traces, so they are loaded whole and cut afterwards.
+    super::memory::advise(
+        "`diff` reads whole traces, so first keep a part of each with `cuwhy export` and its --from and --to",
+    );
     let [selection, _] = inputs.each_mut().map(|input| std::mem::take(&mut input.selection));
     let accepts_simulation = inputs[0].running.backend == Backend::Sim;
     let gate = arguments.fail_if_slower.map(|limit| Gate { limit, accepts_simulation });

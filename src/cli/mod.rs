@@ -11,6 +11,7 @@ mod input;
 mod list;
 mod load;
 mod manual;
+mod memory;
 mod record;
 mod report;
 mod selection;
@@ -22,11 +23,12 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+pub use self::memory::Allocator;
 use crate::runner::cuda;
 use crate::trace::Cancelled;
 
-const EXIT_CODES: &str = "Exit codes: 0 fine; 1 a failed gate, expectation or check; 2 bad usage, bad input or a CUDA \
-    error; 3 a gate or expectation that can't be decided.";
+const EXIT_CODES: &str = "Exit codes: 0 fine; 1 a failed gate, expectation or check; 2 bad usage, bad input, a CUDA \
+    error or too little memory; 3 a gate or expectation that can't be decided.";
 
 #[derive(Debug, Parser)]
 #[command(version, about, after_help = EXIT_CODES, args_conflicts_with_subcommands = true)]
@@ -87,12 +89,20 @@ const INTERRUPTED: u8 = 130;
 
 pub fn run() -> ExitCode {
     let Cli { command, view } = Cli::parse();
-    ExitCode::from(match dispatch(command.unwrap_or(Command::View(view))) {
+    // The worker's timings must not be disturbed, and its parent reports its death.
+    if !matches!(command, Some(Command::GpuWorker)) {
+        memory::guard();
+    }
+    let outcome = dispatch(command.unwrap_or(Command::View(view)));
+    // The explorer takes another thread's running out for a crash, which must not be the last word.
+    memory::yield_if_run_out();
+    ExitCode::from(match outcome {
         Ok(Outcome::Fine) => 0,
         Ok(Outcome::Failed) => 1,
         Ok(Outcome::Undecided) => 3,
         Ok(Outcome::Status(status)) => status,
-        Err(error) if error.chain().any(is_closed_pipe) => 0,
+        Err(error) if has_cause(&error, io::ErrorKind::BrokenPipe) => 0,
+        Err(error) if has_cause(&error, io::ErrorKind::OutOfMemory) => memory::run_out(),
         Err(error) if error.chain().any(|cause| cause.is::<Cancelled>()) => INTERRUPTED,
         Err(error) => {
             let _ = writeln!(io::stderr(), "error: {error:#}");
@@ -120,6 +130,6 @@ fn dispatch(command: Command) -> anyhow::Result<Outcome> {
     }
 }
 
-fn is_closed_pipe(cause: &(dyn std::error::Error + 'static)) -> bool {
-    cause.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+fn has_cause(error: &anyhow::Error, kind: io::ErrorKind) -> bool {
+    error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>()).any(|cause| cause.kind() == kind)
 }

@@ -13,8 +13,8 @@ use std::process::Command;
 
 use anyhow::{Context, anyhow, ensure};
 
-use super::Outcome;
 use super::report::ReportOptions;
+use super::{BAD_INPUT, Outcome, memory};
 use crate::record::{Captures, FileName, Options, Program, RecordError, Scope, Session};
 use crate::trace::{Bytes, Nanos, Observer, UnitError, printable};
 use save::{Destination, Saved};
@@ -77,6 +77,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     }
     let destination = Destination::new(title.clone(), arguments.output.clone(), arguments.force)?;
     if let Some(folder) = &arguments.from_captures {
+        memory::advise("the captures stay, and can be saved where there is more");
         let mut captures = Captures::new(folder);
         captures.read()?;
         let saved = destination.save(captures.into_vec())?.ok_or(RecordError::NoCaptures(folder.clone()))?;
@@ -96,17 +97,29 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     let mut session = Session::new(&options)?;
     let mut command = Command::new(&arguments.command[0]);
     session.inject(command.args(&arguments.command[1..]));
-    let output = arguments.live.then(|| live::prepare(&mut command)).transpose()?;
+    let diverted = arguments.live.then(|| live::prepare(&mut command)).transpose()?;
     let mut program = Program::start(command).with_context(|| format!("can't run {:?}", arguments.command[0]))?;
 
     let how_to_save =
         format!("the raw captures stay; `cuwhy record --from-captures {}` saves them", session.folder().display());
     // From here on nothing may end cuwhy early, or the program's status would be lost.
+    let (output, terminal) = diverted.map(|diverted| (diverted.output, diverted.terminal)).unzip();
+    let stand_in = program.stand_in(terminal.clone());
+    memory::end_with(format!("cuwhy: error: out of memory; {how_to_save}\n"), move || match stand_in.wait() {
+        0 => BAD_INPUT,
+        code => code,
+    });
     let mut record = |observer, say: &mut dyn FnMut(String)| {
         let record = || {
             let captures = Watcher::new(&mut program, &session, &options).watch(observer, say)?;
             let last_words = format!("cuwhy: error: saving was aborted; {how_to_save}\n");
-            program.keep_status_through(last_words, super::BAD_INPUT, || destination.save(captures))
+            let saved = program.keep_status_through(last_words, BAD_INPUT, || destination.save(captures))?;
+            if let Some(saved) = &saved {
+                let message = format!("cuwhy: out of memory; {}, and --from and --to\n", where_saved(saved));
+                let stand_in = program.stand_in(terminal.clone());
+                memory::end_with(message, move || stand_in.wait());
+            }
+            Ok(saved)
         };
         panic::catch_unwind(AssertUnwindSafe(record))
             .unwrap_or_else(|_| Err(anyhow!("a fault in cuwhy; please report it")))
@@ -130,7 +143,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     let status = program.wait_to_the_end()?;
     drop(program);
     Ok(Outcome::Status(match Program::pass_on(status) {
-        0 if is_lost => super::BAD_INPUT,
+        0 if is_lost => BAD_INPUT,
         code => code,
     }))
 }
@@ -145,9 +158,13 @@ fn say_error(error: &anyhow::Error) {
 }
 
 fn say_saved(saved: &Saved) {
+    say(where_saved(saved));
+}
+
+fn where_saved(saved: &Saved) -> String {
     let shown: Vec<_> = saved.files.iter().map(|file| file.to_string_lossy()).collect();
     let quoted = shlex::try_join(shown.iter().map(|file| &**file)).expect("a path holds no NUL");
-    say(printable(&format!("saved {}; open with `cuwhy view {quoted}`", shown.join(", "))).into_owned());
+    printable(&format!("saved {}; open with `cuwhy view {quoted}`", shown.join(", "))).into_owned()
 }
 
 /// A Python script's name, or else the program's. The other arguments may hold secrets, and are not kept.

@@ -17,6 +17,7 @@ mod probe;
 mod program;
 mod reader;
 mod session;
+mod stand_in;
 mod symbols;
 mod waits;
 mod wire;
@@ -30,7 +31,7 @@ pub use decoder::Decoder;
 pub use file_name::FileName;
 pub use outline::{Origin, Outline};
 pub use probe::{OperationProbe, TimedOperation};
-pub use program::Program;
+pub use program::{Diverted, Program};
 pub use session::{Options, Session, is_being_profiled};
 pub use wire::Scope;
 

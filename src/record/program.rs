@@ -6,20 +6,31 @@ use std::io::{self, Read};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{mem, ptr, thread};
 
 use crossbeam_channel::Receiver;
 use libc::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use rustix::process::Pid;
 use signal_hook::iterator::Signals;
 use signal_hook::low_level;
+
+use super::stand_in::StandIn;
 
 const FORWARDED: [c_int; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 
 pub struct Program {
     child: Child,
+    reaped: Arc<OnceLock<ExitStatus>>,
     signals: Receiver<c_int>,
     witness: Option<Witness>,
+}
+
+pub struct Diverted {
+    pub output: Receiver<Vec<u8>>,
+    /// Our end of the terminal that the program writes to.
+    pub terminal: Arc<File>,
 }
 
 impl Program {
@@ -27,11 +38,12 @@ impl Program {
     pub fn start(mut command: Command) -> io::Result<Self> {
         // A signal that is ignored, as under nohup, must stay so for the program to inherit that.
         let mut caught = Signals::new(FORWARDED.into_iter().filter(|&signal| !is_ignored(signal)).chain([SIGCHLD]))?;
-        let (sender, signals) = crossbeam_channel::unbounded();
+        // Bounded, so that passing a signal on allocates nothing.
+        let (sender, signals) = crossbeam_channel::bounded(1024);
         thread::spawn(move || caught.forever().try_for_each(|signal| sender.send(signal)));
         // First, or a signal to the group just after the program starts would reach the program twice.
         let witness = Witness::start();
-        Ok(Self { child: command.spawn()?, signals, witness })
+        Ok(Self { child: command.spawn()?, reaped: Arc::default(), signals, witness })
     }
 
     pub fn pid(&self) -> u32 {
@@ -41,7 +53,7 @@ impl Program {
     /// Waits a while for the program to end, and forwards signals meanwhile.
     pub fn wait(&mut self, patience: Duration) -> io::Result<Option<ExitStatus>> {
         let signal = self.signals.recv_timeout(patience).ok().filter(|&signal| signal != SIGCHLD);
-        let status = self.child.try_wait()?;
+        let status = self.try_wait()?;
         if let (Some(signal), None) = (signal, status) {
             self.forward(signal);
         }
@@ -61,7 +73,7 @@ impl Program {
     }
 
     pub fn wait_to_the_end(&mut self) -> io::Result<ExitStatus> {
-        let mut status = self.child.try_wait()?;
+        let mut status = self.try_wait()?;
         loop {
             match status {
                 Some(status) => return Ok(status),
@@ -82,20 +94,33 @@ impl Program {
             }
             match self.signals.recv_timeout(Duration::from_secs(1)) {
                 Ok(SIGCHLD) | Err(_) => {}
-                Ok(signal) if self.child.try_wait()?.is_none() => self.forward(signal),
+                Ok(signal) if self.try_wait()?.is_none() => self.forward(signal),
                 Ok(_) => other.kill()?,
             }
         }
     }
 
-    /// Rust aborts when it is refused memory. If the program has ended, an abort in `work` instead prints `last_words`
-    /// and exits with the program's status, or with `failure` if that is 0.
+    /// `terminal` is the program's, if its output is diverted.
+    pub fn stand_in(&self, terminal: Option<Arc<File>>) -> StandIn {
+        StandIn {
+            pid: Pid::from_child(&self.child),
+            reaped: Arc::clone(&self.reaped),
+            signals: self.signals.clone(),
+            terminal,
+        }
+    }
+
+    fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
+        Ok(self.child.try_wait()?.inspect(|&status| _ = self.reaped.set(status)))
+    }
+
+    /// If the program has ended, an abort in `work` instead prints `last_words` and exits with the program's status, or
+    /// with `failure` if that is 0.
     pub fn keep_status_through<T>(&mut self, last_words: String, failure: u8, work: impl FnOnce() -> T) -> T {
-        let guard = self.child.try_wait().ok().flatten().and_then(|status| {
-            let code = status.code().or(status.signal().map(|signal| 128 + signal)).filter(|&code| code != 0);
+        let guard = self.stand_in(None).exit_code().and_then(|code| {
             let leave = move || {
                 let _ = rustix::io::write(rustix::stdio::stderr(), last_words.as_bytes());
-                low_level::exit(code.unwrap_or(failure.into()))
+                low_level::exit(if code == 0 { failure } else { code }.into())
             };
             // SAFETY: the handler makes only bare system calls.
             unsafe { low_level::register(libc::SIGABRT, leave) }.ok()
@@ -119,7 +144,7 @@ impl Program {
     }
 
     /// Sends the command's output to a channel. It goes through a terminal, or the program would hold it back.
-    pub fn divert_output(command: &mut Command) -> io::Result<Receiver<Vec<u8>>> {
+    pub fn divert_output(command: &mut Command) -> io::Result<Diverted> {
         let (mut ours, mut theirs) = (0, 0);
         // SAFETY: openpty fills in two new descriptors, which nothing else owns.
         let (ours, theirs) = unsafe {
@@ -129,16 +154,17 @@ impl Program {
             (File::from_raw_fd(ours), OwnedFd::from_raw_fd(theirs))
         };
         // Clones close on exec, as the originals would not.
-        let mut terminal = ours.try_clone()?;
+        let terminal = Arc::new(ours.try_clone()?);
+        let mut reader = Arc::clone(&terminal);
         command.stdout(theirs.try_clone()?).stderr(theirs.try_clone()?);
         let (sender, output) = crossbeam_channel::bounded(256);
         thread::spawn(move || {
             let mut chunk = [0; 1 << 14];
-            while let Ok(length @ 1..) = terminal.read(&mut chunk)
+            while let Ok(length @ 1..) = reader.read(&mut chunk)
                 && sender.send(chunk[..length].to_vec()).is_ok()
             {}
         });
-        Ok(output)
+        Ok(Diverted { output, terminal })
     }
 }
 

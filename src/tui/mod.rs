@@ -24,6 +24,7 @@ pub use app::{App, Effect};
 pub use background::Background;
 use crossbeam_channel::Receiver;
 pub use document::Document;
+pub(crate) use terminal::give_terminal_back;
 pub use theme::{Colors, Theme};
 
 use crate::input::Input;

@@ -26,6 +26,22 @@ fn keys_and_signals_end_it_with_the_terminal_restored() {
     }
 }
 
+#[test]
+fn running_out_of_memory_ends_it_with_advice_and_the_terminal_restored() {
+    let mut command = CommandBuilder::new("bash");
+    command.env("TERM", "xterm-256color");
+    command.env("RAYON_NUM_THREADS", "2");
+    let file = tempfile::NamedTempFile::with_suffix(".ron").unwrap();
+    let steps = r#"[Repeat(count: 1000000, steps: [Launch(kernel: Spin(time: "1 us"))])]"#;
+    std::fs::write(&file, format!(r#"Scenario(name: "long", steps: {steps})"#)).unwrap();
+    command.args(["-c", r#"ulimit -d 100000; exec "$0" "$1" --backend sim"#, env!("CARGO_BIN_EXE_cuwhy")]);
+    command.arg(file.path());
+    let mut pty = Pty::start(command, 200, 24);
+    assert!(pty.exit_code() == 2 && pty.is_restored());
+    assert!(pty.bytes.windows(8).any(|bytes| bytes == b"\x1b[?1049h"), "the explorer had opened");
+    assert!(pty.emulator.screen().contents().starts_with("error: out of memory"));
+}
+
 fn overflow_the_stack(depth: u64) -> u64 {
     let frame = black_box([depth; 64]);
     if black_box(true) { overflow_the_stack(depth + 1) + frame[0] } else { 0 }

@@ -46,7 +46,7 @@ fn cuda_the_terminal_and_unsafe_code_stay_in_their_places() {
     let places: [(&str, &[&str]); 4] = [
         (r"\bcudarc::", &["runner/cuda/worker/"]),
         (r"\b(crossterm|ratatui)::", &["tui/"]),
-        (r"\bunsafe\b", &["runner/cuda/worker/", "record/", "tui/terminal/system.rs"]),
+        (r"\bunsafe\b", &["runner/cuda/worker/", "record/", "cli/memory/allocator.rs", "tui/terminal/system.rs"]),
         (r"\bprocess::exit\(|\bprintln!", &[]),
     ];
     let places = places.map(|(pattern, folders)| (Regex::new(pattern).unwrap(), folders));

@@ -2,6 +2,7 @@
 
 mod captures;
 mod fields;
+mod memory;
 mod mock;
 mod program;
 mod python;

@@ -14,12 +14,12 @@ use crossbeam_channel::{Receiver, bounded, unbounded};
 use super::save::Saved;
 use super::say;
 use crate::format::{self, ReadOptions};
-use crate::record::Program;
+use crate::record::{Diverted, Program};
 use crate::trace::Observer;
 use crate::tui;
 
 /// Takes the terminal away from the command, and returns its output. What is redirected stays so.
-pub fn prepare(command: &mut Command) -> anyhow::Result<Receiver<Vec<u8>>> {
+pub fn prepare(command: &mut Command) -> anyhow::Result<Diverted> {
     ensure!(io::stdout().is_terminal(), "--live needs a terminal; leave it out to record and print a summary");
     if io::stdin().is_terminal() {
         command.stdin(Stdio::null());

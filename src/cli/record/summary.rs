@@ -1,7 +1,7 @@
 //! What is printed once a recording is saved.
 //!
-//! It is made by a second cuwhy, from the saved files. A process that runs out of memory is aborted or killed and can't
-//! catch that, and the first one still has the program's exit status to pass on.
+//! It is made by a second cuwhy, from the saved files. However that one ends, the first still has the program's exit
+//! status to pass on.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -14,14 +14,15 @@ use super::save::Saved;
 use super::say;
 use crate::analysis::explain::Explanation;
 use crate::cli::console::Console;
+use crate::cli::memory;
 use crate::cli::report::ReportOptions;
 use crate::format::{self, ReadOptions};
 use crate::record::Program;
 use crate::report;
 use crate::trace::Observer;
 
-/// Nobody asked for the findings, so they must not hold up the exit or take the machine's memory.
-const MOST_SPANS_TO_EXPLAIN: usize = 2_000_000;
+/// Nobody asked for the findings, so they must not hold up the exit by much more than a second.
+const MOST_SPANS_TO_EXPLAIN: usize = 4_000_000;
 
 /// Runs this command line again, with the hidden option that makes it only `print`.
 pub fn print_apart(saved: &Saved, program: &mut Program) -> anyhow::Result<()> {
@@ -42,12 +43,13 @@ pub fn print_apart(saved: &Saved, program: &mut Program) -> anyhow::Result<()> {
 }
 
 pub fn print(title: String, files: &[PathBuf], options: &ReportOptions) -> anyhow::Result<()> {
+    memory::advise("the recording is whole, and `cuwhy report` and `cuwhy explain` take --from and --to");
     let mut trace = format::read(files, ReadOptions::default(), &Observer::default())?;
     trace.meta.title = title;
-    let is_small = trace.span_count() <= MOST_SPANS_TO_EXPLAIN;
-    let explain = || (options.is_default() && is_small).then(|| Explanation::of(&trace));
-    let (printed, explanation) = rayon::join(|| options.print(&trace, Console::Stderr), explain);
-    if let Some(explanation) = explanation {
+    // The report comes first, so that it is there even if the findings need too much memory.
+    let printed = options.print(&trace, Console::Stderr);
+    if options.is_default() && trace.span_count() <= MOST_SPANS_TO_EXPLAIN {
+        let explanation = Explanation::of(&trace);
         let mut text = b"\n".to_vec();
         report::explain::write_brief(&explanation, Console::Stderr.page(), &mut text)?;
         let _ = io::stderr().write_all(&text);

@@ -16,6 +16,7 @@ use super::{App, Effect, Ending, Error};
 use events::{Input, Keyboard, SignalWatch};
 use screen::Screen;
 use session::Session;
+pub use session::give_terminal_back;
 use system::Wait;
 
 /// A terminal that has gone away is an ending, and no error.

@@ -78,14 +78,19 @@ fn restore() {
     }
 }
 
-/// The same with bare system calls, as a signal handler needs.
-fn restore_in_a_crash(signal: i32) {
-    if let Some((keyboard, modes)) = FIRST_MODES.get().filter(|_| IS_HELD.swap(false, Ordering::SeqCst)) {
+/// The same with bare system calls, which neither allocate nor lock. Returns whether the terminal was held.
+pub fn give_terminal_back() -> bool {
+    let held = FIRST_MODES.get().filter(|_| IS_HELD.swap(false, Ordering::SeqCst));
+    if let Some((keyboard, modes)) = held {
         let _ = rustix::io::write(stdout(), GIVE_BACK);
         let _ = tcsetattr(keyboard, OptionalActions::Now, modes);
-        // Rust gave its reason on the explorer's screen, which is gone now.
-        if signal == SIGABRT {
-            let _ = rustix::io::write(stderr(), b"error: the explorer was aborted; it may have run out of memory\n");
-        }
+    }
+    held.is_some()
+}
+
+fn restore_in_a_crash(signal: i32) {
+    // Rust gave its reason on the explorer's screen, which is gone now.
+    if give_terminal_back() && signal == SIGABRT {
+        let _ = rustix::io::write(stderr(), b"error: the explorer was aborted; it may have run out of memory\n");
     }
 }
