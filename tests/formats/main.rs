@@ -4,6 +4,7 @@ mod chrome;
 mod command;
 mod mutation;
 mod own_files;
+mod points;
 mod producers;
 mod selection;
 mod stopped;
@@ -12,7 +13,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use cuwhy::format::{self, Problem, ReadOptions};
-use cuwhy::trace::{Kind, Trace};
+use cuwhy::trace::{Counter, Kind, Trace};
 
 fn data(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/formats").join(name)
@@ -48,6 +49,12 @@ fn of_kind(trace: &Trace, kind: Kind) -> Vec<(&str, i64, i64)> {
     let mut found: Vec<_> = spans.map(|span| (trace.name(&span), span.time.start.0, span.time.end.0)).collect();
     found.sort_by_key(|&(name, start, _)| (start, name));
     found
+}
+
+/// Each reading's process, time, counter and value.
+fn readings(trace: &Trace) -> Vec<(u32, i64, Counter, f64)> {
+    let (all, counters) = (trace.tables.readings.iter(), &trace.tables.counters);
+    all.map(|it| (it.at.process.0, it.at.time.0, counters[it.counter.index()].clone(), it.value)).collect()
 }
 
 /// A complete event as PyTorch writes it. `row` is the pid and tid.

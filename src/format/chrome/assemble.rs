@@ -65,6 +65,7 @@ pub fn assemble(document: Document) -> Result<Trace, Problem> {
 
     let mut placer = Placer::new(&mut builder.meta, &meanings, &events.spans, &metadata, &header);
     let homes: Vec<_> = meanings.iter().map(|meaning| placer.home(meaning)).collect();
+    events.points.add_to(&mut builder.tables, &mut placer, &metadata, zero);
     let labels: Vec<_> =
         meanings.iter().map(|meaning| meaning.form.intern(&meaning.name, &mut builder.labels)).collect();
     add_syncs(&mut builder, &meanings, &homes, &labels, &events.spans, zero);

@@ -5,6 +5,7 @@ use indexmap::IndexSet;
 
 use super::description::Field;
 use super::leads::{After, Leads};
+use super::points::{Point, Points};
 use super::scan::{self, Mode, Scanner, Stop, Within};
 use super::value;
 use crate::format::{Damage, Problem, ReadOptions, limits};
@@ -23,6 +24,7 @@ pub struct Events {
     pub edges: Vec<Span>,
     /// Spans that have a correlation id and no valid time. Theirs means nothing.
     pub untimed: Vec<Span>,
+    pub points: Points,
     /// Each metadata event's description and arguments.
     pub metadata: Vec<(Box<[u8]>, Vec<u8>)>,
     pub arguments: Arguments,
@@ -42,6 +44,7 @@ impl Events {
         self.spans.append(&mut later.spans);
         self.edges.append(&mut later.edges);
         self.untimed.append(&mut later.untimed);
+        self.points.append(later.points);
         self.metadata.append(&mut later.metadata);
         self.count += later.count;
         self.damage.damaged += later.damage.damaged;
@@ -230,8 +233,11 @@ impl Reader {
     #[inline(always)]
     fn keep(&mut self, phase: u8, event: &Event<'_>, mode: Mode) {
         self.events.count += 1;
-        // Instants and counters have no length, and flows only repeat what correlation ids say.
         if !matches!(phase, b'X' | b'M' | b'B' | b'E' | b'b' | b'e' | b'S' | b'F') {
+            if let Some(point) = Point::of(phase, event.category, event.name) {
+                // A copy, since lending the event would keep every event in memory rather than in registers.
+                self.keep_point(point, Event { ..*event }, mode);
+            }
             return;
         }
         Field::Name.append(event.name, &mut self.key);
@@ -266,6 +272,21 @@ impl Reader {
             });
         }
         if phase == b'X' { self.spans.push(span) } else { self.events.edges.push(span) }
+    }
+
+    #[inline(never)]
+    fn keep_point(&mut self, point: Point, event: Event<'_>, mode: Mode) {
+        self.key.clear();
+        Field::Pid.append(event.pid, &mut self.key);
+        Field::Tid.append(event.tid, &mut self.key);
+        if point == Point::Counter {
+            Field::Name.append(event.name, &mut self.key);
+            Field::AsyncId.append(event.id, &mut self.key);
+        }
+        let repaired = event.needs_repair.then(|| value::repaired(event.arguments, mode));
+        let arguments = repaired.as_deref().unwrap_or(event.arguments);
+        let add = |time| self.events.points.add(point, &self.key, time, event.id, arguments);
+        self.events.damage.damaged += u64::from(value::time(event.start).and_then(add).is_none());
     }
 
     #[inline(always)]

@@ -12,6 +12,7 @@ mod meaning;
 mod metadata;
 mod pairs;
 mod placer;
+mod points;
 mod scan;
 mod value;
 mod write;

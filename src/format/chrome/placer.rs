@@ -78,6 +78,25 @@ impl<'a> Placer<'a> {
         self.process(owner.or(self.main).unwrap_or(&NO_HOST))
     }
 
+    /// Whether one of the file's processes is one of ours.
+    pub fn is_host(&self, pid: &Id) -> bool {
+        self.processes.contains_key(pid)
+    }
+
+    /// Our process for any of the file's.
+    pub fn process_of(&mut self, pid: &Id) -> ProcessId {
+        self.processes.get(pid).copied().unwrap_or_else(|| self.owner(pid))
+    }
+
+    /// The thread that a row is, once every span has its home.
+    pub fn known_thread(&self, row: &Row) -> Option<(ProcessId, ThreadId)> {
+        let thread = match row.tid {
+            Id::Number(id) => numbered_thread(id),
+            Id::Text(_) => *self.named_threads.get(row)?,
+        };
+        Some((*self.processes.get(&row.pid)?, thread))
+    }
+
     pub fn home(&mut self, meaning: &'a Meaning<'a>) -> Option<(ProcessId, Place)> {
         let row = &meaning.row;
         let row_name = self.metadata.thread_names.get(row).filter(|name| !name.is_empty());
@@ -88,9 +107,7 @@ impl<'a> Placer<'a> {
                 let process = self.process(&row.pid);
                 let next = ThreadId(FIRST_NAMED_THREAD + self.named_threads.len() as u64);
                 let (thread, name) = match &row.tid {
-                    // Kineto has written pthread ids as signed 32-bit numbers.
-                    Id::Number(id @ -0x8000_0000..0) => (ThreadId(u64::from(*id as u32)), row_name),
-                    Id::Number(id) => (ThreadId(*id as u64), row_name),
+                    Id::Number(id) => (numbered_thread(*id), row_name),
                     Id::Text(text) => (*self.named_threads.entry(row).or_insert(next), row_name.or(Some(text))),
                 };
                 if let Some(name) = name {
@@ -120,6 +137,11 @@ impl<'a> Placer<'a> {
             }
         })
     }
+}
+
+/// Kineto has written pthread ids as signed 32-bit numbers.
+fn numbered_thread(id: i64) -> ThreadId {
+    ThreadId(if (-0x8000_0000..0).contains(&id) { u64::from(id as u32) } else { id as u64 })
 }
 
 /// In a file merged from several ranks, correlation ids repeat. Each operation votes for the process whose call of

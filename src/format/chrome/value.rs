@@ -32,6 +32,10 @@ pub fn integer(raw: &[u8]) -> Option<i64> {
     digits.strip_suffix(".0").unwrap_or(digits).parse().ok()
 }
 
+pub fn finite(raw: &[u8]) -> Option<f64> {
+    str::from_utf8(unquoted(raw)).ok()?.parse().ok().filter(|number: &f64| number.is_finite())
+}
+
 /// Microseconds, to the nearest nanosecond. An f64 would lose the decimals of a Unix time.
 #[inline]
 pub fn time(raw: &[u8]) -> Option<Nanos> {
