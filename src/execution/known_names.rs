@@ -49,6 +49,8 @@ enum Test {
     Contains(String),
     /// The text is given in lower case.
     ContainsInAnyCase(String),
+    /// A relative path that is one of these Python modules, or lies in one of these packages.
+    InModule(Vec<String>),
 }
 
 static RULES: LazyLock<Vec<(Role, Test)>> =
@@ -61,6 +63,10 @@ impl Role {
             Test::StartsWith(text) => name.starts_with(text),
             Test::Contains(text) => name.contains(text),
             Test::ContainsInAnyCase(text) => name.to_ascii_lowercase().contains(text),
+            Test::InModule(modules) => {
+                let module = name.split_once('/').map(|(package, _)| package).or(name.strip_suffix(".py"));
+                modules.iter().any(|known| Some(&known[..]) == module)
+            }
         })
     }
 }

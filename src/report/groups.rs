@@ -4,10 +4,11 @@ use std::fmt;
 use std::io::{self, Write};
 
 use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
 
 use super::{Page, cut, grouped, wrap};
 use crate::analysis::sites::{By, Group, KernelClass, Key, SourcePlace, groups};
-use crate::trace::{Frame, Nanos, Position, Process, Source, Trace, percent, printable, short_name, spreadsheet_text};
+use crate::trace::{Frame, Nanos, Position, Process, Source, Trace, percent, printable, spreadsheet_text};
 
 /// Text leaves out the rest, and says so. CSV and JSON have every row.
 const MOST_ROWS: usize = 40;
@@ -15,23 +16,9 @@ const MOST_ROWS: usize = 40;
 /// `train.py:13 › _run_epoch (transformers/trainer.py:1847)`. Safe to show.
 impl fmt::Display for SourcePlace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let own = self.own.iter().map(|frame| match frame.position {
-            Position::PythonLine(line) | Position::Line(line) => format!("{}:{line}", file_name(&frame.file)),
-            _ => function_in(frame, file_name(&frame.file)),
-        });
-        let library = self.library.iter().map(|frame| function_in(frame, in_package(&frame.file)));
+        let own = self.own.iter().map(Frame::short_place);
+        let library = self.library.iter().map(|frame| frame.function_in(in_package(&frame.file)));
         f.pad(&printable(&own.chain(library).collect::<Vec<_>>().join(" › ")))
-    }
-}
-
-fn function_in(frame: &Frame, file: &str) -> String {
-    let function = if frame.is_python() { frame.function.clone() } else { short_name(&frame.function) };
-    match frame.position {
-        Position::PythonLine(line) | Position::PythonFunction(line) | Position::Line(line) => {
-            format!("{function} ({file}:{line})")
-        }
-        Position::Offset(offset) => format!("{function} [{}+{offset:#x}]", file_name(file)),
-        _ => function,
     }
 }
 
@@ -152,7 +139,7 @@ pub fn write_text(trace: &Trace, by: By, page: Page, out: &mut dyn Write) -> io:
     let mut line = |[gpu, share, count, host, idle]: [String; 5], name: &str| {
         let figures = format!("{gpu:>8} {share:>4} {count:>7} {host:>8} {idle:>8}  ");
         let room = page.width.saturating_sub(figures.chars().count()).max(8);
-        writeln!(out, "{figures}{}", cut(&printable(name), room))
+        writeln!(out, "{figures}{}", if by == By::Module { cut_path(name, room) } else { cut(name, room) })
     };
     line(["GPU", "", "count", "host", "GPU idle"].map(str::to_owned), noun(by))?;
     // A row that costs only host time can matter as much as any.
@@ -171,6 +158,13 @@ pub fn write_text(trace: &Trace, by: By, page: Page, out: &mut dyn Write) -> io:
     let notes =
         rest.into_iter().chain(note(trace, by, &groups).map(str::to_owned)).chain(trace.meta.warnings.iter().cloned());
     notes.into_iter().try_for_each(|note| writeln!(out, "\n{}", wrap(&printable(&note), page.width).join("\n")))
+}
+
+/// A module's path loses its outer modules first, since the inner ones tell rows apart.
+fn cut_path(path: &str, width: usize) -> String {
+    let tails = path.match_indices('.').map(|(dot, _)| format!("…{}", &path[dot + 1..]));
+    let fitting = [path.to_owned()].into_iter().chain(tails).find(|tail| tail.width() <= width);
+    cut(fitting.as_deref().unwrap_or(path), width)
 }
 
 fn note(trace: &Trace, by: By, groups: &[Group]) -> Option<&'static str> {

@@ -5,8 +5,8 @@ use std::fmt;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::index_type;
 use super::tables::{Reference, Row, Tables};
+use super::{index_type, short_name};
 
 index_type!(FrameId, StackId, SiteId);
 
@@ -89,6 +89,35 @@ impl Frame {
         };
         let (function, file, position) = python().or_else(native).unwrap_or((text, "", Position::Unknown));
         Self { function: function.to_owned(), file: file.to_owned(), position }
+    }
+
+    pub fn file_name(&self) -> &str {
+        self.file.rsplit(['/', '\\']).next().unwrap_or_default()
+    }
+
+    pub fn line(&self) -> Option<u32> {
+        match self.position {
+            Position::PythonLine(line) | Position::PythonFunction(line) | Position::Line(line) => Some(line),
+            _ => None,
+        }
+    }
+
+    /// Its function and where that is, with `file` for the whole path: `step (train.py:41)`.
+    pub(crate) fn function_in(&self, file: &str) -> String {
+        let function = if self.is_python() { self.function.clone() } else { short_name(&self.function) };
+        match (self.line(), self.position) {
+            (Some(line), _) => format!("{function} ({file}:{line})"),
+            (_, Position::Offset(offset)) => format!("{function} [{}+{offset:#x}]", self.file_name()),
+            _ => function,
+        }
+    }
+
+    /// `train.py:41` where the very line is known, and otherwise with its function.
+    pub(crate) fn short_place(&self) -> String {
+        match self.position {
+            Position::PythonLine(line) | Position::Line(line) => format!("{}:{line}", self.file_name()),
+            _ => self.function_in(self.file_name()),
+        }
     }
 
     pub fn is_python(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Comparisons, the gate and sweeps.
 
+mod code;
 mod command;
 mod comparison;
 mod job;

@@ -3,5 +3,6 @@
 mod capture;
 mod command;
 mod damaged;
+mod groups;
 mod readers;
 mod views;

@@ -4,6 +4,7 @@
 //! the run from end to end, less what `start_up` shows to be loading. `notes` says what a reader
 //! should know of the result, and `gate` decides on it. The words are in `report`.
 
+mod code;
 mod gate;
 mod job;
 mod notes;
@@ -20,12 +21,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 
+use self::code::LineNames;
 pub use self::gate::{Decision, Figure, Gate, Reason, Ruling, Weighed};
 pub use self::job::Job;
 use self::job::Timed;
 pub use self::notes::{Mismatch, Note};
 pub use self::pairing::counterpart;
-pub use self::row::{Part, Row, Stretch, Subject};
+pub use self::row::{Code, Part, Row, Stretch, Subject};
 use self::samples::Samples;
 use self::statistics::mean_time;
 pub use self::statistics::{Change, FEWEST_SAMPLES, SAME_WITHIN, Verdict};
@@ -47,6 +49,9 @@ pub struct Comparison {
     pub blocked: Vec<Row>,
     /// Kernels, copies, calls and ranges by name, the largest change first.
     pub rows: Vec<Row>,
+    /// The time of each line and operator, on the GPU and on the host, the largest change first. It is the same time
+    /// as that of `rows`, grouped another way.
+    pub code: Vec<Row>,
     pub mismatch: Option<Mismatch>,
     pub notes: Vec<Note>,
     /// Both sides hold the very same timings.
@@ -124,7 +129,8 @@ impl Comparison {
         let passes = each_pass(traces, |trace| Pass::with_waits(trace, is_window));
         let borrowed = borrow_passes(&passes, |(pass, _): &(Pass, Waits)| pass);
         let cut = Cut::common_to(&borrowed);
-        let runs = on_both_sides(|side| Samples::of_runs(&passes[side], &cut));
+        let names = LineNames::of_sides([0, 1].map(|side| Some(&passes[side].first()?.first()?.1.code[0])));
+        let runs = on_both_sides(|side| Samples::of_runs(&passes[side], &cut, &names[side]));
         let (whole, (timed, job_basis)) = match selected_from {
             Some((whole, selection)) => (whole, time_whole_traces(whole, selection)),
             None => (traces, (Timed::of_sides(&borrowed, &cut), cut.basis.clone())),
@@ -137,6 +143,14 @@ impl Comparison {
         let rows = Vec::from_iter(subjects).into_par_iter().map(|subject| Row::new(subject, &runs, is_exact));
         let (overlap, mut rest): (Vec<_>, Vec<_>) = rows.partition(|row| matches!(row.subject, Subject::Overlap(_)));
         rest.sort_by_key(|row| Reverse((row.change.delta().0.abs(), row.change.times[1])));
+        // A side with no stacks says nothing of its lines, which would all read as added or removed.
+        let is_known = |code: Code| {
+            let is_such = |subject: &Subject| matches!(subject, Subject::Code { code: own, .. } if *own == code);
+            runs.iter().flatten().all(|run| run.columns.keys().any(is_such))
+        };
+        let known: Vec<Code> = [Code::Line, Code::Operator].into_iter().filter(|&code| is_known(code)).collect();
+        let mut code: Vec<Row> = rest.extract_if(.., |row| matches!(row.subject, Subject::Code { .. })).collect();
+        code.retain(|row| matches!(row.subject, Subject::Code { code, .. } if known.contains(&code)));
         let (blocked, rows) = rest.into_iter().partition(|row| matches!(row.subject, Subject::Blocked(_)));
 
         let sides = [0, 1].map(|side| Side::new(traces[side], &runs[side]));
@@ -153,6 +167,7 @@ impl Comparison {
             overlap,
             blocked,
             rows,
+            code,
             is_identical,
         };
         comparison.notes = notes::notes(&comparison, traces, selected_from);

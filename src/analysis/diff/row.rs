@@ -78,6 +78,18 @@ pub enum Subject {
     Blocked(Cause),
     /// Every span of one kind and name.
     Spans(Kind, String),
+    /// The GPU work that a line or an operator launched, or its own time on the host without waits for the GPU.
+    Code {
+        code: Code,
+        on_gpu: bool,
+        name: String,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Code {
+    Line,
+    Operator,
 }
 
 impl Subject {
@@ -90,7 +102,7 @@ impl Subject {
             Self::Stretch(stretch) => stretch.names().0,
             Self::Overlap(part) => part.names().0,
             Self::Blocked(cause) => cause.key(),
-            Self::Spans(_, name) => name,
+            Self::Spans(_, name) | Self::Code { name, .. } => name,
         }
     }
 
@@ -105,6 +117,7 @@ impl Subject {
             Self::Blocked(cause) => cause.to_string(),
             Self::Spans(Kind::Kernel, name) => printable(&short_name(name)).into_owned(),
             Self::Spans(_, name) => printable(name).into_owned(),
+            Self::Code { on_gpu, name, .. } => format!("{}, {}", printable(name), if *on_gpu { "GPU" } else { "host" }),
         }
     }
 
@@ -123,6 +136,8 @@ impl Subject {
             Self::Spans(Kind::HostWork, _) => "host work",
             Self::Spans(Kind::HostFunction, _) => "callback",
             Self::Spans(kind, _) => kind.key(),
+            Self::Code { code: Code::Line, .. } => "line",
+            Self::Code { code: Code::Operator, .. } => "operator",
         }
     }
 }
@@ -154,7 +169,8 @@ impl Row {
             };
             runs.iter().map(series).collect::<Vec<_>>()
         });
-        let is_host_paced = subject.kind() == Some(Kind::Call) && blocks == [false; 2];
+        let is_host_code = matches!(subject, Subject::Code { on_gpu: false, .. });
+        let is_host_paced = is_host_code || (subject.kind() == Some(Kind::Call) && blocks == [false; 2]);
         let mut change = Change::of(&series, is_exact, if is_host_paced { HOST_RUN_NOISE } else { RUN_NOISE });
         if is_bound.contains(&true) && change.interval.is_some() && change.delta() != Nanos::ZERO {
             (change.interval, change.verdict) = (None, Verdict::Inconclusive);
@@ -172,7 +188,7 @@ impl Row {
             [_, 0.0] => change.verdict = Verdict::Removed,
             _ => {}
         }
-        Self { subject: subject.clone(), change, counts: Some(counts), blocks, is_bound }
+        Self { subject: subject.clone(), change, counts: (!is_host_code).then_some(counts), blocks, is_bound }
     }
 
     /// The verdict in a word. More overlap is not "slower".

@@ -1,17 +1,18 @@
 //! Measures each sample of a run: its wall time, its overlap split, its blocked time and its spans by name.
 
+use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use rayon::prelude::*;
 
+use super::code::{LineNames, Piece};
 use super::distinct;
 use super::row::{Part, Subject};
 use super::statistics::mean_time;
 use super::windows::{Basis, Cut, Pass, Waits, Window};
 use crate::analysis::overlap::{self, Split};
-use crate::trace::{Certainty, Interval, Kind, Layer, Nanos, Place, ProcessId, Trace, Track, without_serial};
-
-const ALL_TIME: Interval = Interval::new(Nanos(i64::MIN), Nanos::MAX);
+use crate::analysis::sites::ALL_TIME;
+use crate::trace::{Certainty, Kind, Layer, Nanos, Place, ProcessId, StackId, Trace, Track, without_serial};
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Column {
@@ -36,16 +37,16 @@ pub(super) struct Samples {
 }
 
 impl Samples {
-    pub(super) fn of_runs(runs: &[Vec<(Pass, Waits)>], cut: &Cut) -> Vec<Self> {
-        distinct(runs.par_iter().map(|passes| Self::of(passes, cut)).collect())
+    pub(super) fn of_runs(runs: &[Vec<(Pass, Waits)>], cut: &Cut, names: &LineNames) -> Vec<Self> {
+        distinct(runs.par_iter().map(|passes| Self::of(passes, cut, names)).collect())
     }
 
-    fn of(passes: &[(Pass, Waits)], cut: &Cut) -> Self {
+    fn of(passes: &[(Pass, Waits)], cut: &Cut, names: &LineNames) -> Self {
         let mut samples = Self::default();
         for (pass, waits) in passes {
             match cut.basis {
-                Basis::Pass | Basis::Whole => samples.add_whole(pass.trace, waits),
-                _ => samples.add_steps(pass, waits, cut),
+                Basis::Pass | Basis::Whole => samples.add_whole(pass.trace, waits, names),
+                _ => samples.add_steps(pass, waits, cut, names),
             }
         }
         if cut.basis.is_whole() {
@@ -55,13 +56,13 @@ impl Samples {
         samples
     }
 
-    fn add_whole(&mut self, trace: &Trace, waits: &Waits) {
-        let mut tally = Tally::new(trace, waits, self);
+    fn add_whole(&mut self, trace: &Trace, waits: &Waits, names: &LineNames) {
+        let mut tally = Tally::new(trace, waits, names, self);
         tally.add_window(None, Window { time: ALL_TIME, host: ALL_TIME });
         tally.end_sample(self, &overlap::whole(trace, &waits.blocking), 1);
     }
 
-    fn add_steps(&mut self, pass: &Pass, waits: &Waits, cut: &Cut) {
+    fn add_steps(&mut self, pass: &Pass, waits: &Waits, cut: &Cut, names: &LineNames) {
         let processes = pass.steps(&cut.basis);
         let walls = |windows| cut.steady(windows).iter().map(|window| window.time.duration());
         let Some(slowest) = processes.iter().max_by_key(|steps| mean_time(walls(&steps.windows))) else { return };
@@ -70,7 +71,7 @@ impl Samples {
         self.slowest = (processes.len() > 1).then_some(slowest.process);
 
         let steady: Vec<_> = processes.iter().map(|steps| (steps.process, cut.steady(&steps.windows))).collect();
-        let mut tally = Tally::new(pass.trace, waits, self);
+        let mut tally = Tally::new(pass.trace, waits, names, self);
         for (sample, split) in splits(pass.trace, waits, &steady).iter().enumerate() {
             steady.iter().for_each(|&(process, windows)| tally.add_window(Some(process), windows[sample]));
             tally.end_sample(self, split, steady.len());
@@ -99,6 +100,9 @@ fn splits(trace: &Trace, Waits { blocking, .. }: &Waits, steps: &[(ProcessId, &[
     sums.unwrap_or_default()
 }
 
+/// For a line and for an operator.
+type CodeColumns = HashMap<StackId, [Option<usize>; 2]>;
+
 /// The running totals of one sample of one pass. Columns are known by their index in `Samples::columns`.
 struct Tally<'a> {
     /// Those that hold spans with a column.
@@ -108,13 +112,15 @@ struct Tally<'a> {
     parts: [usize; 4],
     /// Each blocked call's process and start, in order, with its cause's column and its time.
     blocked: Vec<((ProcessId, Nanos), usize, Nanos)>,
+    /// On the GPU and on the host: the pieces of time that have a stack, and each stack's columns.
+    code: [(&'a [Piece], CodeColumns); 2],
     /// By column: the time, the spans, and whether any was a bound.
     totals: Vec<(Nanos, u64, bool)>,
     touched: Vec<usize>,
 }
 
 impl<'a> Tally<'a> {
-    fn new(trace: &'a Trace, waits: &Waits, samples: &mut Samples) -> Self {
+    fn new(trace: &'a Trace, waits: &'a Waits, names: &LineNames, samples: &mut Samples) -> Self {
         let labels = trace.labels.iter().map(|(_, label)| {
             let name = match (label.kind, trace.labels.name(label.name)) {
                 (Kind::Operator | Kind::PythonFrame | Kind::Sync | Kind::Overhead | Kind::Unrecorded, _) => None,
@@ -141,8 +147,13 @@ impl<'a> Tally<'a> {
             Place::Stream(_) => matches!(track.key.layer, Layer::Work | Layer::Notes),
         });
         let parts = Part::of(&Split::default()).map(|(part, _)| samples.column(Subject::Overlap(part)));
+        let code = [0, 1].map(|place| {
+            let times = &waits.code[place];
+            let mut columns = |stack| names.subjects(stack, place == 0).map(|subject| Some(samples.column(subject?)));
+            (&times.pieces[..], times.stacks.iter().map(|(&id, stack)| (id, columns(stack))).collect())
+        });
         let totals = vec![(Nanos::ZERO, 0, false); samples.columns.len()];
-        Self { tracks: tracks.collect(), labels, parts, blocked, totals, touched: Vec::new() }
+        Self { tracks: tracks.collect(), labels, parts, blocked, code, totals, touched: Vec::new() }
     }
 
     #[inline]
@@ -169,6 +180,14 @@ impl<'a> Tally<'a> {
                         self.totals[column].2 |= is_bound;
                     }
                 }
+            }
+        }
+        for (place, time) in [window.time, window.host].into_iter().enumerate() {
+            let pieces = self.code[place].0;
+            let [from, to] =
+                [(first, time.start), (last, time.end)].map(|edge| pieces.partition_point(|it| it.start < edge));
+            for piece in &pieces[from..to] {
+                self.code[place].1[&piece.stack].into_iter().flatten().for_each(|column| self.add(column, piece.time));
             }
         }
         let edges = [(first, window.host.start), (last, window.host.end)];

@@ -5,6 +5,7 @@ use std::fmt;
 use foldhash::HashMap;
 
 use super::FEWEST_SAMPLES;
+use super::code::CodeTimes;
 use crate::analysis::findings::{Blame, Case, Cause};
 use crate::analysis::summary::{Durations, by_label};
 use crate::execution::{Blocking, Execution, Marks, PROFILER_STEP};
@@ -140,6 +141,8 @@ pub(super) struct Waits {
     pub blocking: Blocking,
     /// As `Case::blocked_time` gives them. The rest of the execution is far larger, and is let go.
     pub causes: Vec<(SpanRef, Cause, Nanos)>,
+    /// On the GPU, and on the host.
+    pub code: [CodeTimes; 2],
 }
 
 impl<'a> Pass<'a> {
@@ -161,7 +164,7 @@ impl<'a> Pass<'a> {
         if is_window || trace.meta.kept.as_ref().is_some_and(|kept| kept.range.is_none() && !kept.is_files) {
             pass.drop_cut_steps();
         }
-        (pass, Waits { blocking, causes })
+        (pass, Waits { code: CodeTimes::of(trace, &blocking), blocking, causes })
     }
 
     pub(super) fn whole(trace: &'a Trace) -> Self {

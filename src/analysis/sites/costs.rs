@@ -33,7 +33,7 @@ impl AddAssign for Cost {
 
 /// A GPU operation, a call, or a stretch of host code between calls.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Item {
+pub(crate) struct Item {
     pub process: ProcessId,
     /// `None` for host code.
     pub span: Option<SpanRef>,
@@ -46,14 +46,13 @@ impl Sites {
     /// Each stack's own cost inside the window, without its callees'. The key `None` has what has no stack.
     pub fn costs(&self, trace: &Trace, window: Interval) -> Vec<(Option<StackId>, Cost)> {
         let mut costs = HashMap::<_, Cost>::default();
-        self.visit(trace, window, |item| *costs.entry(item.stack).or_default() += item.cost);
+        self.visit(trace, &Blocking::of(trace), window, |item| *costs.entry(item.stack).or_default() += item.cost);
         let mut costs = Vec::from_iter(costs);
         costs.sort_by_key(|&(stack, _)| stack);
         costs
     }
 
-    pub(super) fn visit(&self, trace: &Trace, window: Interval, mut see: impl FnMut(Item)) {
-        let blocking = Blocking::of(trace);
+    pub(crate) fn visit(&self, trace: &Trace, blocking: &Blocking, window: Interval, mut see: impl FnMut(Item)) {
         let clip = |time: Interval| Interval::new(time.start.max(window.start), time.end.min(window.end));
         for process in trace.processes_with_spans() {
             let streams = trace.tracks_of(process).filter(|(_, track)| track.key.operations_of().is_some());

@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::costs::Item;
-use super::{Cost, Sites, SourcePlace};
-use crate::execution::{Execution, Role, Step};
+use super::{ALL_TIME, Cost, Sites, SourcePlace};
+use crate::execution::{Blocking, Execution, Role, Step};
 use crate::model::Profile;
-use crate::trace::{Interval, Kind, LabelId, Nanos, ProcessId, StackId, Trace};
+use crate::trace::{Kind, LabelId, ProcessId, StackId, Trace};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum By {
@@ -74,8 +74,6 @@ pub struct Group {
     pub cost: Cost,
 }
 
-const ALL_TIME: Interval = Interval { start: Nanos(i64::MIN), end: Nanos::MAX };
-
 /// Steps are in order, and any other groups have the most GPU time first. Each operation counts in just one.
 pub fn groups(trace: &Trace, by: By) -> Vec<Group> {
     let sites = Sites::of(trace);
@@ -110,7 +108,7 @@ fn add_up<Cheap: Eq + std::hash::Hash, Named: Into<Option<Key>>>(
     name: impl Fn(Cheap) -> Named,
 ) -> BTreeMap<Key, Cost> {
     let mut costs = HashMap::<_, Cost>::default();
-    sites.visit(trace, ALL_TIME, |item| *costs.entry(cheap(&item)).or_default() += item.cost);
+    sites.visit(trace, &Blocking::of(trace), ALL_TIME, |item| *costs.entry(cheap(&item)).or_default() += item.cost);
     let mut totals = BTreeMap::<_, Cost>::new();
     for (cheap, cost) in costs {
         *totals.entry(cheap.and_then(|it| name(it).into()).unwrap_or(Key::Unknown)).or_default() += cost;

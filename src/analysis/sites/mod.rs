@@ -16,7 +16,9 @@ pub use self::groups::{By, Group, KernelClass, Key, groups};
 use self::nesting::Nesting;
 use self::outline::Outline;
 pub use self::outline::{SourcePlace, is_users};
-use crate::trace::{Frame, Position, SiteInterner, SpanRef, StackId, Tables, Trace};
+use crate::trace::{Frame, Interval, Nanos, Position, SiteInterner, SpanRef, StackId, Tables, Trace};
+
+pub const ALL_TIME: Interval = Interval::new(Nanos(i64::MIN), Nanos::MAX);
 
 /// Its methods take the trace that it was made from.
 #[derive(Debug, Clone)]

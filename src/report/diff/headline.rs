@@ -1,6 +1,6 @@
 //! The sentences that lead a comparison: what happened to the wall time, and what accounts for it.
 
-use crate::analysis::diff::{Comparison, FEWEST_SAMPLES, Part, Row, SAME_WITHIN, Stretch, Subject, Verdict};
+use crate::analysis::diff::{Code, Comparison, FEWEST_SAMPLES, Part, Row, SAME_WITHIN, Stretch, Subject, Verdict};
 use crate::analysis::explain::Cause;
 use crate::trace::{Kind, Nanos, Source, printable};
 
@@ -55,8 +55,18 @@ pub fn headline(comparison: &Comparison) -> String {
         ),
         _ => (format!("The noise is too large to tell B from A: {figures}."), largest_sure(comparison)),
     };
-    let more = why.into_iter().chain(slowest(comparison)).chain(start_up(comparison));
+    let more = why.into_iter().chain(line(comparison)).chain(slowest(comparison)).chain(start_up(comparison));
     more.fold(lead, |text, sentence| format!("{text} {sentence}."))
+}
+
+/// The line whose own sure change is most of the wall time's.
+fn line(comparison: &Comparison) -> Option<String> {
+    let wall = &comparison.wall.change;
+    let is_sure = |verdict| !matches!(verdict, Verdict::Same | Verdict::Inconclusive);
+    let mut lines = comparison.code.iter().filter(|row| matches!(row.subject, Subject::Code { code: Code::Line, .. }));
+    let row = lines.next().filter(|row| is_sure(wall.verdict) && is_sure(row.change.verdict))?;
+    (row.change.delta().share_of(wall.delta()) >= 0.5)
+        .then(|| format!("Most of the change is at {}", printable(row.subject.key())))
 }
 
 /// Whether the means differ where the median samples don't.

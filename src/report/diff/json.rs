@@ -32,6 +32,7 @@ pub fn write(Diff { comparison, decision, .. }: Diff, out: &mut dyn Write) -> io
         overlap: comparison.overlap.iter().map(Row::new).collect(),
         blocked: comparison.blocked.iter().map(Row::new).collect(),
         rows: comparison.rows.iter().map(Row::new).collect(),
+        code: comparison.code.iter().map(Row::new).collect(),
         mismatch: comparison.mismatch.as_ref().map(ToString::to_string),
         notes: comparison.notes.iter().map(ToString::to_string).collect(),
     };
@@ -61,6 +62,7 @@ struct Report<'a> {
     overlap: Vec<Row<'a>>,
     blocked: Vec<Row<'a>>,
     rows: Vec<Row<'a>>,
+    code: Vec<Row<'a>>,
     mismatch: Option<String>,
     notes: Vec<String>,
 }
@@ -105,6 +107,8 @@ struct Row<'a> {
     name: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     kind: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    on: Option<&'static str>,
     a_ns: Nanos,
     b_ns: Nanos,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -120,9 +124,14 @@ struct Row<'a> {
 
 impl<'a> Row<'a> {
     fn new(row: &'a diff::Row) -> Self {
+        let place = match row.subject {
+            diff::Subject::Code { on_gpu, .. } => Some(if on_gpu { "gpu" } else { "host" }),
+            _ => None,
+        };
         Self {
             name: row.subject.key(),
-            kind: row.subject.kind().map(Kind::key),
+            kind: row.subject.kind().map(Kind::key).or(place.map(|_| row.subject.kind_name())),
+            on: place,
             a_ns: row.change.times[0],
             b_ns: row.change.times[1],
             a_count: row.counts.map(|[a, _]| a),

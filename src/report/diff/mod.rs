@@ -13,7 +13,7 @@ pub use self::json::write as write_json;
 pub use self::markdown::write as write_markdown;
 pub use self::text::write as write_text;
 use super::{counted, grouped};
-use crate::analysis::diff::{Comparison, Decision, Row, Ruling, Subject, Verdict};
+use crate::analysis::diff::{Code, Comparison, Decision, Row, Ruling, Subject, Verdict};
 use crate::trace::{Kind, Nanos};
 
 /// Rows of a section that are shown unless all are asked for, and as many again that were added or removed.
@@ -49,13 +49,18 @@ impl<'a> Diff<'a> {
 
     /// Every section that has a row, after the leading tables.
     fn sections(self) -> Vec<Section<'a>> {
-        let Comparison { overlap, blocked, rows, .. } = self.comparison;
+        let Comparison { overlap, blocked, rows, code, .. } = self.comparison;
         let of_kinds = |kinds: &[Kind]| {
             rows.iter().filter(|row| row.subject.kind().is_some_and(|kind| kinds.contains(&kind))).collect()
         };
-        let sections: [(_, Vec<&Row>); 6] = [
+        let of_code = |wanted| {
+            code.iter().filter(|row| matches!(row.subject, Subject::Code { code, .. } if code == wanted)).collect()
+        };
+        let sections: [(_, Vec<&Row>); 8] = [
             ("Overlap", overlap.iter().collect()),
             ("Host blocked by", blocked.iter().collect()),
+            ("Lines", of_code(Code::Line)),
+            ("Operators", of_code(Code::Operator)),
             ("Kernels", of_kinds(&[Kind::Kernel])),
             ("Copies and memsets", of_kinds(&[Kind::Copy, Kind::Memset])),
             ("On the host", of_kinds(&[Kind::Call, Kind::HostWork, Kind::HostFunction])),

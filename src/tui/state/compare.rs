@@ -61,7 +61,8 @@ impl View {
     /// The comparison and all its rows; `None` while it is worked out.
     pub fn diff(&self) -> Option<(&diff::Comparison, Vec<&Row>)> {
         let diff = self.comparison.diff.get().filter(|_| !self.is_live)?;
-        let per_sample = diff.wall_rows().into_iter().chain(&diff.blocked).chain(&diff.rows).chain(&diff.overlap);
+        let per_sample =
+            diff.wall_rows().into_iter().chain(&diff.blocked).chain(&diff.rows).chain(&diff.code).chain(&diff.overlap);
         Some((diff, per_sample.chain(diff.job_rows()).collect()))
     }
 
