@@ -43,6 +43,8 @@ pub enum Problem {
     NothingWhole,
     #[error("it is damaged ({0}); copy or export it again")]
     Corrupt(&'static str),
+    #[error("it is damaged (its \"{0}\" section can't be read); copy or export it again")]
+    CorruptSection(String),
     #[error("it is version {found} of the .cuwhy format, and this cuwhy reads up to version {known}; update cuwhy")]
     NewerVersion { found: u32, known: u32 },
     #[error("its JSON nests more than {} deep, which no trace does", limits::NESTING)]

@@ -1,7 +1,7 @@
 //! Brings a version 1 trace, stored as `.cuwhy` or as exported JSON, up to today's tables.
 //!
-//! Version 1 kept stacks, buffers, threads and PyTorch's shared memory in spans' arguments, and knew two kinds of gap by their names. This is the
-//! only code that reads facts back out of those. The arguments themselves stay as they were.
+//! Version 1 kept stacks, buffers, threads and PyTorch's shared memory in spans' arguments, and knew two kinds of gap by
+//! their names. This is the only code that reads facts back out of those. The arguments stay as they were.
 
 use foldhash::HashMap;
 
@@ -10,10 +10,11 @@ use crate::trace::{
     LaunchShape, Layer, Relation, Shape, SiteInterner, Span, Trace, TraceBuilder, Track, TrackKey, Use,
 };
 
-pub fn from_version_1(mut trace: Trace) -> Trace {
+/// Only the pass that is shown says that it is a scenario's, so the caller tells.
+pub fn from_version_1(mut trace: Trace, is_scenario: bool) -> Trace {
     let mut upgrade = Upgrade {
         builder: TraceBuilder::new(std::mem::take(&mut trace.meta)),
-        is_scenario: trace.run.is_some(),
+        is_scenario,
         sites: SiteInterner::default(),
         labels: HashMap::default(),
         buffers: HashMap::default(),

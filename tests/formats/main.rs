@@ -7,7 +7,9 @@ mod own_files;
 mod points;
 mod producers;
 mod selection;
+mod sites;
 mod stopped;
+mod versions;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

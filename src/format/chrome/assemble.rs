@@ -110,8 +110,9 @@ pub fn assemble(document: Document) -> Result<Trace, Problem> {
         unrecorded::mark_work_of_lost_calls(&mut builder, !header.devices().is_empty());
     }
     let mut trace = builder.finish_within(limits::ROWS).ok_or(Problem::TooManyRows)?;
+    let is_scenario = run.is_some();
     trace.run = run;
-    Ok(if is_version_1 { upgrade::from_version_1(trace) } else { trace })
+    Ok(if is_version_1 { upgrade::from_version_1(trace, is_scenario) } else { trace })
 }
 
 /// Too many threads are refused before each has cost a meaning, a name and a track.

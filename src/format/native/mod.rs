@@ -89,12 +89,16 @@ pub(super) fn read(mut content: Content, options: ReadOptions, wanted: Option<Wa
     content.copy_to(&mut file)?;
     let (version, body) = unpack(&file)?;
     drop(file);
-    let (mut rest, mut passes) = (&body[..], Vec::new());
+    let (mut rest, mut passes, mut is_scenario) = (&body[..], Vec::new(), false);
     while !rest.is_empty() {
         let pass;
-        (pass, rest) = if version == 1 { version_1::take(rest) } else { sections::take(rest) }.ok_or(INCONSISTENT)?;
-        let pass = decode(pass, options, wanted).ok_or(INCONSISTENT)?;
-        passes.push(if version == 1 { upgrade::from_version_1(pass) } else { pass });
+        (pass, rest) = if version == 1 { version_1::take(rest).ok_or(INCONSISTENT)? } else { sections::take(rest)? };
+        let about: About = serde_json::from_str(pass.about).map_err(|_| INCONSISTENT)?;
+        is_scenario |= about.run.is_some();
+        // Version 1 has a scenario's threads and buffers only in its arguments.
+        let skip_arguments = options.skip_arguments && !(version == 1 && is_scenario);
+        let pass = decode(about, pass, ReadOptions { skip_arguments }, wanted).ok_or(INCONSISTENT)?;
+        passes.push(if version == 1 { upgrade::from_version_1(pass, is_scenario) } else { pass });
     }
     let mut passes = passes.into_iter();
     let mut trace = passes.next().ok_or(INCONSISTENT)?;
@@ -128,8 +132,8 @@ fn unpack(file: &[u8]) -> Result<(u32, Vec<u8>), Problem> {
 }
 
 /// `None` where an index or a time is out of range: a checksum only proves that the file is as its writer left it.
-fn decode(pass: Pass<'_>, options: ReadOptions, wanted: Option<Wanted>) -> Option<Trace> {
-    let About { meta, run, forms, tracks: keys } = serde_json::from_str(pass.about).ok()?;
+fn decode(about: About, pass: Pass<'_>, options: ReadOptions, wanted: Option<Wanted>) -> Option<Trace> {
+    let About { meta, run, forms, tracks: keys } = about;
     let process_count = meta.processes.len() as u32;
     let keys_are_sound = keys.is_sorted_by(|a, b| a < b) && keys.iter().all(|key| key.process.0 < process_count);
     (form::is_sound(&meta, run.as_ref()) && keys_are_sound && keys.len() == pass.tracks.len()).then_some(())?;
@@ -138,6 +142,7 @@ fn decode(pass: Pass<'_>, options: ReadOptions, wanted: Option<Wanted>) -> Optio
     pass.names.iter().for_each(|name| _ = builder.labels.intern_name(name));
     let label = |&(name, form): &(u32, u32)| {
         let form = forms.get(form as usize)?;
+        form.site.is_none_or(|site| site.index() < pass.tables.sites.len()).then_some(())?;
         Some((form.intern(pass.names.get(name as usize)?, &mut builder.labels), Layer::of(form.kind)))
     };
     let labels: Vec<_> = pass.labels.iter().map(label).collect::<Option<_>>()?;

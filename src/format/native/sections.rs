@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use super::Pass;
+use super::{INCONSISTENT, Pass};
+use crate::format::Problem;
 use crate::trace::tables::{self, Row, Tables};
 
 const ABOUT: &str = "about";
@@ -48,19 +49,24 @@ pub fn put(pass: &Pass, tables: &Tables, body: Vec<u8>) -> postcard::Result<Vec<
 }
 
 /// The first pass in `body`, and what follows it.
-pub fn take(body: &[u8]) -> Option<(Pass<'_>, &[u8])> {
-    let (sections, rest): (Vec<(&str, &[u8])>, _) = postcard::take_from_bytes(body).ok()?;
+pub fn take(body: &[u8]) -> Result<(Pass<'_>, &[u8]), Problem> {
+    let (sections, rest): (Vec<(&str, &[u8])>, _) = postcard::take_from_bytes(body).map_err(|_| INCONSISTENT)?;
     let mut pass = Pass::default();
     for (name, content) in sections {
-        match name {
-            ABOUT => pass.about = postcard::from_bytes(content).ok()?,
-            NAMES => pass.names = postcard::from_bytes(content).ok()?,
-            LABELS => pass.labels = postcard::from_bytes(content).ok()?,
-            ARGUMENTS => pass.arguments = postcard::from_bytes(content).ok()?,
-            SPANS => pass.tracks = postcard::from_bytes(content).ok()?,
-            _ if Tables::NAMES.contains(&name) => pass.tables.read(name, content)?,
-            _ => pass.unknown.push(name),
-        }
+        read_section(&mut pass, name, content).ok_or_else(|| Problem::CorruptSection(name.to_owned()))?;
     }
-    Some((pass, rest))
+    Ok((pass, rest))
+}
+
+fn read_section<'a>(pass: &mut Pass<'a>, name: &'a str, content: &'a [u8]) -> Option<()> {
+    match name {
+        ABOUT => pass.about = postcard::from_bytes(content).ok()?,
+        NAMES => pass.names = postcard::from_bytes(content).ok()?,
+        LABELS => pass.labels = postcard::from_bytes(content).ok()?,
+        ARGUMENTS => pass.arguments = postcard::from_bytes(content).ok()?,
+        SPANS => pass.tracks = postcard::from_bytes(content).ok()?,
+        _ if Tables::NAMES.contains(&name) => pass.tables.read(name, content)?,
+        _ => pass.unknown.push(name),
+    }
+    Some(())
 }
