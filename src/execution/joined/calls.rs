@@ -229,7 +229,7 @@ impl Builder<'_> {
             let next =
                 self.joined.calls.get(index.index() + 1).map_or(part.operations.end, |next| next.operations.start);
             let Some(span) = call.span.filter(|_| next == call.operations.start) else { continue };
-            let Some(correlation) = trace.span(trace.locate(span)).correlation else { continue };
+            let Some(correlation) = self.records.ids.of(trace, span) else { continue };
             let Some(&relation) = trace.relation(CallId { process: part.process, correlation }) else { continue };
             for stream in relation.streams() {
                 self.stream_index(part, streams, stream);

@@ -13,7 +13,7 @@ use std::ops::Range;
 use self::calls::Slots;
 use super::blocking::{Blocked, Blocking, Why};
 use super::meaning::{Meaning, Meanings};
-use super::records::Records;
+use super::records::{Records, TrueIds};
 use super::sparse::Sparse;
 use super::windows::Windows;
 use crate::model::{CallIndex, StreamIndex, WorkIndex};
@@ -114,6 +114,7 @@ pub struct Device {
 #[derive(Debug, Clone, Default)]
 pub struct Joined {
     pub meanings: Meanings,
+    pub(super) ids: TrueIds,
     /// By process, then window.
     pub parts: Vec<Part>,
     pub calls: Vec<HostCall>,
@@ -151,6 +152,7 @@ impl Joined {
             calls: Vec::with_capacity(usize::max(count(true), count(false))),
             operations: Vec::with_capacity(count(false)),
             by_start: Vec::with_capacity(count(false)),
+            ids: records.ids.clone(),
             ..Self::default()
         };
         let mut builder = Builder {

@@ -26,7 +26,7 @@ pub fn requests(
 }
 
 fn correlation_of(trace: &Trace, joined: &Joined, call: CallIndex) -> Option<Correlation> {
-    trace.span(trace.locate(joined.call(call).span?)).correlation
+    joined.ids.of(trace, joined.call(call).span?)
 }
 
 fn of_relations(

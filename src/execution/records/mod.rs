@@ -5,6 +5,8 @@
 //! never changed: tracks that need it are copied, and every span keeps its id.
 
 mod clocks;
+mod fit;
+mod ids;
 mod stream_order;
 mod unwrap;
 mod wrapped;
@@ -14,19 +16,20 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-use self::clocks::Clock;
+use self::fit::Clock;
 pub use self::unwrap::without_wrapped_durations;
 pub use self::wrapped::may_have_wrapped;
 use super::meaning::Meanings;
-use super::tolerances::LONG_CALL;
+use super::tolerances::{LONG_CALL, LONGEST_LATENCY};
 use crate::trace::{
-    DeviceId, Interval, Lane, LanePacker, Layer, Nanos, Place, ProcessId, Source, Span, SpanId, SpanSet, Trace, TrackId,
+    Correlation, DeviceId, Interval, Kind, Lane, LanePacker, Layer, Nanos, Place, ProcessId, Source, Span, SpanId,
+    SpanSet, Trace, TrackId,
 };
 
 /// What had to be corrected.
 #[derive(Debug, Clone, Default)]
 pub struct Damage {
-    /// Operations whose correlation id named the wrong call, or no call.
+    /// Calls that bore another's correlation id, and operations whose id named the wrong call, or no call.
     pub wrong_ids: usize,
     /// Spans whose duration had wrapped around, or ran over the work after them.
     pub wrong_durations: usize,
@@ -80,6 +83,10 @@ struct CopiedLane {
 #[derive(Debug, Default)]
 struct Faults {
     durations: HashMap<SpanId, Nanos>,
+    /// The true ids of calls, and the work that those give to another call than the trace's join does.
+    ids: HashMap<SpanId, Option<Correlation>>,
+    rejoined: HashMap<SpanId, SpanId>,
+    /// The true calls of operations whose own ids are wrong.
     calls: HashMap<SpanId, Option<SpanId>>,
     /// Operations that lie in the wrong place.
     misplaced: SpanSet,
@@ -90,7 +97,23 @@ struct Faults {
 impl Faults {
     fn is_sound(&self, id: SpanId) -> bool {
         self.tracks.is_empty()
-            || !(self.misplaced.contains(id) || self.durations.contains_key(&id) || self.calls.contains_key(&id))
+            || !(self.misplaced.contains(id)
+                || self.durations.contains_key(&id)
+                || self.ids.contains_key(&id)
+                || self.rejoined.contains_key(&id)
+                || self.calls.contains_key(&id))
+    }
+
+    fn mark(&mut self, track: TrackId) {
+        if !self.tracks.contains(&track) {
+            self.tracks.push(track);
+        }
+    }
+
+    /// The call of an operation, by its id.
+    #[inline]
+    fn joined(&self, work: SpanId, stated: Option<SpanId>) -> Option<SpanId> {
+        if self.rejoined.is_empty() { stated } else { self.rejoined.get(&work).copied().or(stated) }
     }
 
     #[inline]
@@ -102,10 +125,21 @@ impl Faults {
     }
 }
 
+/// The calls whose correlation ids are wrong, each with its own if that is known.
+#[derive(Debug, Clone, Default)]
+pub struct TrueIds(HashMap<SpanId, Option<Correlation>>);
+
+impl TrueIds {
+    pub fn of(&self, trace: &Trace, call: SpanId) -> Option<Correlation> {
+        self.0.get(&call).copied().unwrap_or_else(|| trace.span(trace.locate(call)).correlation)
+    }
+}
+
 pub struct Records<'a> {
     pub trace: &'a Trace,
     pub meanings: Meanings,
     pub damage: Damage,
+    pub ids: TrueIds,
     pub has_notes_of_full_queues: bool,
     copied: HashMap<TrackId, Vec<CopiedLane>>,
 }
@@ -114,8 +148,8 @@ impl<'a> Records<'a> {
     pub fn of(trace: &'a Trace) -> Self {
         let (meanings, _) = rayon::join(|| Meanings::of(&trace.labels), || trace.prepare_join());
         let has_notes_of_full_queues = meanings.iter().any(|meaning| meaning.notes_full_queue);
-        let (damage, copied) = Default::default();
-        let mut records = Self { trace, meanings, damage, has_notes_of_full_queues, copied };
+        let (damage, ids, copied) = Default::default();
+        let mut records = Self { trace, meanings, damage, ids, has_notes_of_full_queues, copied };
         // cuwhy timed or simulated these itself, and knows the order of every step.
         if trace.run.is_some() || trace.meta.source == Source::Simulated {
             return records;
@@ -124,7 +158,8 @@ impl<'a> Records<'a> {
             trace.processes_with_spans().into_par_iter().map(|process| records.correct(process)).collect();
         for Corrected { faults, shift, tracks } in corrected {
             let damage = &mut records.damage;
-            damage.wrong_ids += faults.calls.len();
+            damage.wrong_ids += faults.calls.len() + faults.ids.len();
+            records.ids.0.extend(&faults.ids);
             damage.wrong_durations += faults.durations.len();
             damage.clock_shift = std::cmp::max_by_key(damage.clock_shift, shift, |shift| shift.0.abs());
             faults.durations.keys().for_each(|&id| _ = damage.spans.insert(id));
@@ -160,6 +195,7 @@ impl<'a> Records<'a> {
     fn correct(&self, process: ProcessId) -> Corrected {
         let (trace, mut faults) = (self.trace, Faults::default());
         wrapped::find(trace, &self.meanings, process, &mut faults);
+        ids::find(trace, &self.meanings, process, &mut faults);
         let starts_early = stream_order::find(trace, &self.meanings, process, &mut faults);
         let clocks = clocks::estimate(trace, &self.meanings, process, &faults);
         let clock_of = |device: DeviceId| clocks.iter().find(|(known, _)| *known == device).map(|(_, clock)| clock);
@@ -182,9 +218,15 @@ impl<'a> Records<'a> {
             let calls = trace.calls_of_lane(track, lane);
             spans.extend(stated.iter().enumerate().map(|(index, span)| {
                 let id = first.plus(index);
-                let span = Span { time: faults.time(id, span.time), ..span };
-                let call = faults.calls.get(&id).copied().unwrap_or_else(|| calls.get(index).copied().flatten());
-                Copied { id, span: clock.map_or(span, |clock| span.shifted(clock.shift_at(span.time.start))), call }
+                let time = faults.time(id, span.time);
+                let time = clock.map_or(time, |clock| clock.corrected(time));
+                let correlation = faults.ids.get(&id).copied().unwrap_or(span.correlation);
+                let call = faults.joined(id, calls.get(index).copied().flatten());
+                Copied {
+                    id,
+                    span: Span { time, correlation, ..span },
+                    call: faults.calls.get(&id).copied().unwrap_or(call),
+                }
             }));
         }
         let is_work = trace.track(track).key.layer == Layer::Work;
@@ -225,7 +267,11 @@ impl<'a> Records<'a> {
                 next_sound += spans[next_sound..].iter().take_while(|later| is_wrong(later)).count();
                 let limit = spans.get(next_sound).map_or(Nanos::MAX, |next| next.span.time.start).max(call.start);
                 let duration = spans[index].span.time.duration();
-                let start = call.end.min(limit - duration).max(free_from).clamp(call.start, limit);
+                // A copy's call that lasted longer than the copy was waiting for it.
+                let is_copy = self.meanings[spans[index].span.label].kind == Kind::Copy;
+                let has_waited = is_copy && call.duration() > duration.max(LONGEST_LATENCY);
+                let start = if has_waited { call.end - duration } else { call.end };
+                let start = start.min(limit - duration).max(free_from).clamp(call.start, limit);
                 spans[index].span.time = Interval::new(start, (start + duration).min(limit));
                 moved.push(spans[index].id);
             }

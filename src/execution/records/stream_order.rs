@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::Faults;
 use crate::execution::meaning::{Meaning, Meanings};
-use crate::execution::tolerances::LONG_CALL;
+use crate::execution::tolerances::{KERNEL_OVERLAP, LONG_CALL};
 use crate::trace::{Effect, Interval, Kind, Nanos, ProcessId, SpanId, SpanSet, Trace, TrackId, in_start_order};
 
 /// An operation that encloses this many later ones is too long. With fewer, it is they that lie in the wrong place.
@@ -45,6 +45,8 @@ struct Record {
     id: SpanId,
     time: Interval,
     kind: Kind,
+    /// It keeps no place in the order.
+    is_host_copy: bool,
     launch: Option<Launch>,
 }
 
@@ -77,10 +79,12 @@ pub(super) fn find(trace: &Trace, meanings: &Meanings, process: ProcessId, fault
     let streams: Vec<TrackId> = streams.map(|(id, _)| id).collect();
     let (mut claimed, mut shared) = (SpanSet::default(), SpanSet::default());
     for &track in &streams {
-        let lanes = 0..trace.track(track).lanes().len() as u32;
-        for &call in lanes.flat_map(|lane| trace.calls_of_lane(track, lane)).flatten() {
-            if claimed.insert(call) {
-                shared.insert(call);
+        for (lane, (first, _)) in (0..).zip(trace.numbered_lanes(track)) {
+            let calls = trace.calls_of_lane(track, lane).iter().enumerate();
+            for call in calls.filter_map(|(index, &call)| faults.joined(first.plus(index), call)) {
+                if claimed.insert(call) {
+                    shared.insert(call);
+                }
             }
         }
     }
@@ -103,7 +107,7 @@ pub(super) fn find(trace: &Trace, meanings: &Meanings, process: ProcessId, fault
                 Fault::Place => _ = faults.misplaced.insert(id),
             }
         }
-        faults.tracks.push(track);
+        faults.mark(track);
     }
     glances.into_iter().filter(|(_, glance)| glance.starts_early).map(|(track, _)| track).collect()
 }
@@ -136,14 +140,12 @@ impl Check<'_> {
         let mut show = |lane: usize, index: usize| {
             let (first, spans, calls) = lanes[lane];
             let (id, &Meaning { kind, is_host_copy, .. }) = (first.plus(index), &self.meanings[spans.labels()[index]]);
-            if is_host_copy {
-                return;
-            }
             see(Record {
                 id,
                 time: self.faults.time(id, spans.time(index)),
                 kind,
-                launch: calls[index].map(|call| self.launch(call)),
+                is_host_copy,
+                launch: self.faults.joined(id, calls[index]).map(|call| self.launch(call)),
             });
         };
         match lanes[..] {
@@ -164,6 +166,9 @@ impl Check<'_> {
         let (mut glance, mut last) = (Glance::default(), None::<Record>);
         self.visit(track, |record| {
             let Some(launch) = record.launch else { return glance.lacks_calls = true };
+            if record.is_host_copy {
+                return glance.is_disordered |= self.is_doubtful(&record) || !launch.is_for(record.kind);
+            }
             glance.starts_early |= record.time.start + LONG_CALL < launch.time.start;
             glance.is_disordered |= self.is_doubtful(&record)
                 || last.is_some_and(|last| last.was_launched_after(&record) || last.encloses(&record));
@@ -195,24 +200,38 @@ impl Check<'_> {
 
     fn examine(&self, track: TrackId, idle: &[(Launch, bool)]) -> Vec<(SpanId, Fault)> {
         let mut records = Vec::with_capacity(self.trace.track(track).span_count());
-        self.visit(track, |record| records.push(record));
         let mut found = Vec::new();
-        let in_order = longest_run_in_order(&records);
+        self.visit(track, |record| match record.is_host_copy {
+            true => found.extend(self.call_of_host_copy(&record, idle).map(|call| (record.id, Fault::Call(call)))),
+            false => records.push(record),
+        });
+        let launch_of = |record: &Record| record.launch.filter(|_| !self.is_doubtful(record));
+        // Of two neighbours that are out of order, the one whose call isn't known to launch anything is wrong.
+        let is_unlikely = |index: usize| {
+            let is_plain = records[index].launch.is_some_and(|launch| !launch.effect.submits_work());
+            let mut pairs = records[index.saturating_sub(1)..records.len().min(index + 2)].windows(2);
+            is_plain && pairs.any(|pair| pair[0].was_launched_after(&pair[1]))
+        };
+        let in_order =
+            longest_run_in_order((0..records.len()).map(|at| launch_of(&records[at]).filter(|_| !is_unlikely(at))));
         // Where much is out of order, the track holds more than one stream, and the rule doesn't apply to it.
         let disordered =
-            records.iter().zip(&in_order).filter(|(record, in_order)| record.launch.is_some() && !**in_order);
+            records.iter().zip(&in_order).filter(|(record, in_order)| launch_of(record).is_some() && !**in_order);
         if disordered.count() > 3 + records.len() / 4 {
             return found;
         }
-        let is_sound = |index: usize| in_order[index] && !self.is_doubtful(&records[index]);
+
         let mut start = 0;
         while start < records.len() {
-            let end = start + (start..records.len()).take_while(|&index| !is_sound(index)).count();
+            let end = start + (start..records.len()).take_while(|&index| !in_order[index]).count();
             if start < end {
                 let launch_of = |index: Option<usize>| records.get(index?)?.launch.map(|launch| launch.time);
                 let from = launch_of(start.checked_sub(1)).map_or(Nanos(i64::MIN), |before| before.start);
                 let until = launch_of(Some(end)).map_or(Nanos::MAX, |after| after.end);
-                self.settle(&records[start..end], Interval::new(from, until), idle, &mut found);
+                match graph_around(&records, start..end) {
+                    Some(graph) => found.extend(records[start..end].iter().map(|it| (it.id, Fault::Call(Some(graph))))),
+                    None => self.settle(&records[start..end], Interval::new(from, until), idle, &mut found),
+                }
             }
             start = end + 1;
         }
@@ -220,6 +239,13 @@ impl Check<'_> {
         records.retain(|record| !judged.contains(&record.id));
         find_enclosures(&records, &mut found);
         found
+    }
+
+    /// `None` unless its call is wrong. The right one is under way while the copy runs.
+    fn call_of_host_copy(&self, copy: &Record, idle: &[(Launch, bool)]) -> Option<Option<SpanId>> {
+        let fits = |launch: &Launch| launch.is_for(copy.kind) && launch.time.intersection(copy.time).is_some();
+        copy.launch.filter(|launch| !fits(launch) && (self.is_doubtful(copy) || !launch.is_for(copy.kind)))?;
+        Some(last_idle_before(idle, copy).filter(fits).map(|launch| launch.id))
     }
 
     /// `run` is neighbours in a stream, none of them sound. Their launches must have been made during `slot`.
@@ -252,7 +278,15 @@ impl Check<'_> {
             return found.extend(changed.map(|(record, launch)| (record.id, Fault::Call(Some(launch.id)))));
         }
         spare.reverse();
-        for record in run.into_iter().filter(|record| own_launch(record).is_none()) {
+        for record in run {
+            // Of two operations that name one launch, one may have a launch of its own that is nearer.
+            if let Some(own) = own_launch(record) {
+                let is_nearer = |idle: &Launch| idle.time.start > own.time.start || own.time.start > record.time.start;
+                let nearer = last_idle_before(idle, record)
+                    .filter(|idle| self.shared.contains(own.id) && fits(idle) && is_nearer(idle));
+                found.extend(nearer.map(|launch| (record.id, Fault::Call(Some(launch.id)))));
+                continue;
+            }
             let call = spare.pop_if(|launch| launch.is_for(record.kind)).map(|launch| launch.id);
             match (call, record.launch) {
                 (None, None) => {}
@@ -263,11 +297,26 @@ impl Check<'_> {
     }
 }
 
+/// The last launch that no operation names and that began before this one, if that is of its kind.
+fn last_idle_before(idle: &[(Launch, bool)], record: &Record) -> Option<Launch> {
+    let earlier = &idle[..idle.partition_point(|(launch, _)| launch.time.start <= record.time.start)];
+    earlier.last().map(|&(launch, _)| launch).filter(|launch| launch.is_for(record.kind))
+}
+
+/// The launch of a graph, if the run fills a gap between two of its nodes. Work that is out of place seldom fits so well.
+fn graph_around(records: &[Record], run: std::ops::Range<usize>) -> Option<SpanId> {
+    let around = records.get(run.start.checked_sub(1)?..=run.end)?;
+    let graph = around[0].launch.filter(|launch| launch.effect == Effect::GraphLaunch)?.id;
+    let fits = around.windows(2).all(|pair| pair[0].time.end <= pair[1].time.start + KERNEL_OVERLAP);
+    let has_other_calls = records[run.clone()].iter().all(|record| record.launch.is_some_and(|it| it.id != graph));
+    (fits && has_other_calls && records[run.end].launch?.id == graph).then_some(graph)
+}
+
 /// Marks the most operations whose launches are in the order of their starts: a longest non-decreasing subsequence.
-fn longest_run_in_order(records: &[Record]) -> Vec<bool> {
+fn longest_run_in_order(launches: impl ExactSizeIterator<Item = Option<Launch>>) -> Vec<bool> {
     // For each length, the run of that length whose last launch is earliest. For each record, the one before it.
-    let (mut tails, mut before) = (Vec::<(Nanos, u32)>::new(), vec![None; records.len()]);
-    for (index, launch) in (0..).zip(records).filter_map(|(index, record)| Some((index, record.launch?))) {
+    let (mut tails, mut before) = (Vec::<(Nanos, u32)>::new(), vec![None; launches.len()]);
+    for (index, launch) in (0..).zip(launches).filter_map(|(index, launch)| Some((index, launch?))) {
         let tail = (launch.time.start, index);
         let length = match tails.last() {
             Some(last) if last.0 > tail.0 => tails.partition_point(|earlier| earlier.0 <= tail.0),
@@ -276,7 +325,7 @@ fn longest_run_in_order(records: &[Record]) -> Vec<bool> {
         before[index as usize] = length.checked_sub(1).map(|shorter| tails[shorter].1);
         if length == tails.len() { tails.push(tail) } else { tails[length] = tail }
     }
-    let mut in_order = vec![false; records.len()];
+    let mut in_order = vec![false; before.len()];
     std::iter::successors(tails.last().map(|tail| tail.1), |&index| before[index as usize])
         .for_each(|index| in_order[index as usize] = true);
     in_order

@@ -1,7 +1,8 @@
 //! Durations that wrapped around a 32-bit counter, and so read 4.3 seconds or 72 minutes too long.
 //!
 //! A span can really last that long, so the length alone proves nothing. It has wrapped if it also runs over later
-//! work of its own stream or thread, or outlasts everything else in its process with no sync to vouch for it.
+//! work of its own stream or thread. So it has if no sync vouches for it, and it outlasts everything else in its process
+//! or is too close to a wrap for chance.
 
 use super::Faults;
 use crate::execution::meaning::Meanings;
@@ -10,8 +11,12 @@ use crate::trace::{Interval, Lane, Layer, Nanos, ProcessId, SpanId, Trace, Track
 
 /// Counters of nanoseconds, and of microseconds.
 const WRAPS: [Nanos; 2] = [Nanos(1 << 32), Nanos::micros(1 << 32)];
-/// The true durations that are recognised. One a little below zero wraps too.
-const TRUE_DURATIONS: std::ops::Range<Nanos> = Nanos::millis(-1)..Nanos::millis(250);
+/// A duration a little below zero wraps too.
+const SHORTEST: Nanos = Nanos::millis(-1);
+/// The longest true duration that is recognised is this part of a wrap.
+const PARTS_OF_A_WRAP: i64 = 16;
+/// Of spans that really take seconds, fewer than one in 500 ends up this close to a wrap.
+const BEYOND_CHANCE: Nanos = Nanos::millis(5);
 /// A runtime call can have a few driver calls inside it, and a graph's nodes can run side by side.
 const MOST_ENCLOSED: usize = 8;
 
@@ -24,11 +29,8 @@ struct Candidate {
 }
 
 fn unwrapped(duration: Nanos) -> Option<Nanos> {
-    WRAPS
-        .iter()
-        .map(|&wrap| duration - wrap)
-        .find(|rest| TRUE_DURATIONS.contains(rest))
-        .map(|rest| rest.max(Nanos::ZERO))
+    let wrap = WRAPS.into_iter().find(|&wrap| (SHORTEST..wrap / PARTS_OF_A_WRAP).contains(&(duration - wrap)))?;
+    Some((duration - wrap).max(Nanos::ZERO))
 }
 
 pub fn may_have_wrapped(duration: Nanos) -> bool {
@@ -36,7 +38,7 @@ pub fn may_have_wrapped(duration: Nanos) -> bool {
 }
 
 pub(super) fn has_long_span(lane: &Lane) -> bool {
-    lane.longest(0..lane.len()).is_some_and(|longest| lane.duration(longest) >= WRAPS[0] + TRUE_DURATIONS.start)
+    lane.longest(0..lane.len()).is_some_and(|longest| lane.duration(longest) >= WRAPS[0] + SHORTEST)
 }
 
 pub(super) fn find(trace: &Trace, meanings: &Meanings, process: ProcessId, faults: &mut Faults) {
@@ -68,19 +70,20 @@ pub(super) fn find(trace: &Trace, meanings: &Meanings, process: ProcessId, fault
     };
     let (mut wrapped, rest): (Vec<_>, Vec<_>) = candidates.into_iter().partition(runs_over_others);
     let is_operation = |candidate: &&Candidate| trace.track(candidate.track).key.operations_of().is_some();
+    let mut vouched = Vec::new();
     for sync in rest.iter().filter(|candidate| candidate.is_sync) {
         let woke = Interval::new(sync.time.end - LONGEST_WAKE, sync.time.end + Nanos(1));
         if rest.iter().filter(is_operation).any(|work| woke.contains(work.time.end)) {
             last_end = last_end.max(sync.time.end);
+            vouched.push(woke);
         }
     }
-    wrapped.extend(
-        rest.into_iter().filter(|candidate| last_end > Nanos(i64::MIN) && candidate.time.end - WRAPS[0] / 4 > last_end),
-    );
+    wrapped.extend(rest.into_iter().filter(|Candidate { time, unwrapped, .. }| {
+        let is_too_close = *unwrapped < BEYOND_CHANCE && !vouched.iter().any(|woke| woke.contains(time.end));
+        last_end > Nanos(i64::MIN) && (is_too_close || time.end - WRAPS[0] / PARTS_OF_A_WRAP > last_end)
+    }));
     for Candidate { track, id, unwrapped, .. } in wrapped {
         faults.durations.insert(id, unwrapped);
-        if !faults.tracks.contains(&track) {
-            faults.tracks.push(track);
-        }
+        faults.mark(track);
     }
 }
