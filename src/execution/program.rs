@@ -171,7 +171,7 @@ impl<L: Log> Log for Ends<'_, L> {
     #[inline]
     fn ended(&mut self, node: NodeIndex, work: Option<(StreamIndex, WorkIndex)>, time: Interval) {
         if let Some((stream, _)) = work {
-            self.streams[stream.index()] = time.end;
+            self.streams[stream.index()] = time.end.max(self.streams[stream.index()]);
         }
         self.log.ended(node, work, time);
     }

@@ -27,12 +27,51 @@ pub enum Event {
     PieceStaged(NodeIndex),
 }
 
+/// An event as one word. Reading a struct just after writing it field by field stalls the processor, and the soonest
+/// event is nearly always the one just added.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Packed(u64);
+
+impl Packed {
+    #[inline(always)]
+    fn of(event: Event) -> Self {
+        let (kind, index, parts) = match event {
+            Event::CallIssues(thread) => (0, thread.0, 0),
+            Event::CallResumes(thread) => (1, thread.0, 0),
+            Event::ThreadEnds(thread) => (2, thread.0, 0),
+            Event::Dispatch(node) => (3, node.0, 0),
+            Event::Ends(node) => (4, node.0, 0),
+            Event::WaveEnds(wave) => (5, wave, 0),
+            Event::PartsEnd(node, parts) => (6, node.0, parts),
+            Event::TransferEnds(device) => (7, device, 0),
+            Event::PieceStaged(node) => (8, node.0, 0),
+        };
+        Self(kind << 48 | u64::from(parts) << 32 | u64::from(index))
+    }
+
+    #[inline(always)]
+    fn event(self) -> Event {
+        let index = self.0 as u32;
+        match self.0 >> 48 {
+            0 => Event::CallIssues(ThreadIndex(index)),
+            1 => Event::CallResumes(ThreadIndex(index)),
+            2 => Event::ThreadEnds(ThreadIndex(index)),
+            3 => Event::Dispatch(NodeIndex(index)),
+            4 => Event::Ends(NodeIndex(index)),
+            5 => Event::WaveEnds(index),
+            6 => Event::PartsEnd(NodeIndex(index), (self.0 >> 32) as u16),
+            7 => Event::TransferEnds(index),
+            _ => Event::PieceStaged(NodeIndex(index)),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 struct Pending {
     time: Nanos,
     /// Settles ties.
     number: u64,
-    event: Event,
+    event: Packed,
 }
 
 impl Ord for Pending {
@@ -68,9 +107,9 @@ impl Agenda {
     #[inline(always)]
     pub fn at(&mut self, time: Nanos, event: Event) {
         self.events_made += 1;
-        let pending = Pending { time: time.max(self.now), number: self.events_made, event };
+        let pending = Pending { time: time.max(self.now), number: self.events_made, event: Packed::of(event) };
         if self.far.peek().is_some_and(|Reverse(first)| first.time <= pending.time) {
-            return self.put_far(pending);
+            return self.put_far(pending.time, pending.event);
         }
         let mut place = self.near.len();
         self.near.push(pending);
@@ -85,8 +124,8 @@ impl Agenda {
     }
 
     #[inline(never)]
-    fn put_far(&mut self, pending: Pending) {
-        self.far.push(Reverse(pending));
+    fn put_far(&mut self, time: Nanos, event: Packed) {
+        self.far.push(Reverse(Pending { time, number: self.events_made, event }));
     }
 
     #[inline(never)]
@@ -104,7 +143,7 @@ impl Agenda {
     pub fn next(&mut self) -> Option<Event> {
         let Pending { time, event, .. } = self.near.pop().or_else(|| self.far.pop().map(|Reverse(first)| first))?;
         self.now = time;
-        Some(event)
+        Some(event.event())
     }
 }
 

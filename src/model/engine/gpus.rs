@@ -1,5 +1,7 @@
 //! Nodes on their devices: each waits for its edges and its hardware queue, then for the resource that runs it.
 
+use std::collections::VecDeque;
+
 use foldhash::HashMap;
 
 use super::agenda::{Agenda, Event};
@@ -24,12 +26,16 @@ struct Queue {
     /// Negative once entries that never block have overfilled it.
     room: i64,
     waiting_for_room: Vec<ThreadIndex>,
+    /// The ends of entries that were settled at once, and so have no event to give their room back. In order.
+    settled_ends: VecDeque<Nanos>,
 }
 
 #[derive(Debug, Clone)]
 struct StreamState {
     device: usize,
     queue: usize,
+    /// Its work is measured, and no other stream uses its device, so that work competes for nothing.
+    has_no_rival: bool,
     priority: i32,
     submit: Nanos,
     /// The bytes of uploads that are staged and not yet sent, and the uploads that wait for room to be staged.
@@ -107,7 +113,10 @@ impl<L: Log> Nodes for Gpus<'_, L> {
         let progress = match entry {
             Entry::Work(stream, work, task) | Entry::GraphNode(stream, work, task) => Progress {
                 work,
-                demand: demand_of(task, matches!(entry, Entry::Work(..))),
+                demand: match self.streams[stream.index()].has_no_rival {
+                    true => Demand::Own,
+                    false => demand_of(task, matches!(entry, Entry::Work(..))),
+                },
                 time: task.work.time(),
                 latency: task.latency,
                 is_kernel: matches!(task.work, Work::Kernel(_)),
@@ -135,6 +144,18 @@ impl<L: Log> Nodes for Gpus<'_, L> {
             self.join_queue(node, progress.stream);
         }
         match self.nodes[node] {
+            Progress {
+                pending: 0,
+                demand: Demand::Own | Demand::Nothing,
+                is_followed: false,
+                is_queued,
+                stream,
+                ..
+            } if self.profile.is_none()
+                && !(is_queued && self.queues[self.streams[stream.index()].queue].is_shared) =>
+            {
+                self.settle(node)
+            }
             Progress { pending: 0, .. } if matches!(entry, Entry::Join) => self.dispatch(node),
             Progress { pending: 0, .. } => self.schedule(node),
             _ => {}
@@ -157,6 +178,8 @@ impl<'a, L: Log> Gpus<'a, L> {
         });
         // A device's streams take its queues in turn.
         let (mut queues, mut queues_of) = (Vec::new(), vec![(0, Vec::new()); machine.devices.len()]);
+        let mut streams_on = vec![0; machine.devices.len()];
+        workload.streams().iter().for_each(|stream| streams_on[stream.device.0 as usize] += 1);
         let setting = workload.settings().hardware_queues;
         let streams = workload.streams().iter().map(|stream| {
             let device = stream.device.0 as usize;
@@ -170,7 +193,15 @@ impl<'a, L: Log> Gpus<'a, L> {
                 queues[own[turn]].is_shared = true;
             }
             let (queue, priority, submit) = (own[turn], stream.priority, spec.submit);
-            StreamState { device, queue, priority, submit, staged: 0, short_of_room: Vec::new() }
+            StreamState {
+                device,
+                queue,
+                has_no_rival: machine.profile.is_none() && streams_on[device] == 1,
+                priority,
+                submit,
+                staged: 0,
+                short_of_room: Vec::new(),
+            }
         });
         let latencies = machine.profile.map(|profile| profile.latencies).unwrap_or_default();
         let Latencies { next_kernel, handover, graph_node, host_function, .. } = latencies;
@@ -215,11 +246,46 @@ impl<'a, L: Log> Gpus<'a, L> {
 
     #[inline]
     pub fn is_full(&mut self, stream: StreamIndex) -> bool {
-        self.queue(stream).room <= 0
+        let (now, queue) = (self.agenda.now(), self.queue(stream));
+        while queue.room <= 0 && queue.settled_ends.pop_front_if(|end| *end <= now).is_some() {
+            queue.room += 1;
+        }
+        queue.room <= 0
     }
 
     pub fn wait_for_room(&mut self, stream: StreamIndex, thread: ThreadIndex) {
-        self.queue(stream).waiting_for_room.push(thread);
+        match self.queue(stream).settled_ends.front() {
+            Some(&end) => self.agenda.at(end, Event::CallIssues(thread)),
+            None => self.queue(stream).waiting_for_room.push(thread),
+        }
+    }
+
+    #[inline]
+    pub fn has_ended(&self, node: NodeIndex) -> bool {
+        self.nodes.get(node).is_none_or(|progress| progress.end <= self.agenda.now())
+    }
+
+    /// The thread's call resumes when the node has ended.
+    pub fn wait_for_end(&mut self, node: NodeIndex, thread: ThreadIndex) {
+        match self.nodes[node].end {
+            NOT_YET => self.nodes.wait_for(node, Waiter::Thread(thread)),
+            end => self.agenda.at(end, Event::CallResumes(thread)),
+        }
+    }
+
+    /// Most measured work competes for nothing, and follows only work whose end is known. So its own end is known at
+    /// once, and it needs no event at all.
+    #[inline(always)]
+    fn settle(&mut self, node: NodeIndex) {
+        let progress = &mut self.nodes[node];
+        let start = self.agenda.now().max(progress.ready + progress.latency);
+        let time = Interval::new(start, start + progress.time);
+        (progress.start, progress.end) = (time.start, time.end);
+        let Progress { demand, stream, work, is_queued, .. } = *progress;
+        self.log.ended(node, (demand != Demand::Nothing).then_some((stream, work)), time);
+        if is_queued {
+            self.queue(stream).settled_ends.push_back(time.end);
+        }
     }
 
     #[inline]
@@ -263,7 +329,7 @@ impl<'a, L: Log> Gpus<'a, L> {
         }
     }
 
-    /// Most measured work competes for nothing. Its end is known at once, which saves an event.
+    /// Work that competes for nothing needs no event for its start.
     #[inline(always)]
     fn schedule(&mut self, node: NodeIndex) {
         let progress = &mut self.nodes[node];

@@ -5,7 +5,6 @@ use std::ops::Range;
 use super::Log;
 use super::agenda::Event;
 use super::gpus::Gpus;
-use super::in_flight::Waiter;
 use crate::model::{Call, CallIndex, Hold, NodeIndex, Ordering, Program, ThreadIndex};
 use crate::trace::{Awaits, DeviceId, Interval, Lock, Nanos};
 
@@ -122,7 +121,7 @@ impl<'a, P: Program, L: Log> Host<'a, P, L> {
         }
         self.gpus.log.issued(index);
         match self.ordering.issue(&mut self.gpus, self.program, call) {
-            Some(hold) if !self.gpus.nodes.has_ended(hold.node) => {
+            Some(hold) if !self.gpus.has_ended(hold.node) => {
                 self.gpus.log.held(index, hold);
                 if call.effect(self.program).behaviour().awaits != Awaits::WhenPolled {
                     return self.wait(thread, call, hold);
@@ -142,7 +141,7 @@ impl<'a, P: Program, L: Log> Host<'a, P, L> {
             Call::Submit { work, .. } if self.gpus.is_staged(hold.node) => {
                 self.gpus.open_pipeline(hold, self.program.task(work).work, thread);
             }
-            _ => self.gpus.nodes.wait_for(hold.node, Waiter::Thread(thread)),
+            _ => self.gpus.wait_for_end(hold.node, thread),
         }
     }
 

@@ -113,11 +113,6 @@ impl InFlight {
         (node.0 >= self.first).then(|| &self[node])
     }
 
-    #[inline]
-    pub fn has_ended(&self, node: NodeIndex) -> bool {
-        self.get(node).is_none_or(|progress| progress.end != NOT_YET)
-    }
-
     /// Nodes that ended before `long_ago` may be forgotten to make room.
     #[inline]
     pub fn push(&mut self, progress: Progress, long_ago: Nanos) -> NodeIndex {

@@ -52,6 +52,7 @@ pub trait Log {
     fn returned(&mut self, _call: CallIndex, _time: Interval) {}
 
     /// Nodes are numbered in the order that the rules made them. Markers and joins have no work, and take no time.
+    /// This may be heard ahead of time.
     fn ended(&mut self, _node: NodeIndex, _work: Option<(StreamIndex, WorkIndex)>, _time: Interval) {}
 
     fn finished(&mut self, _thread: ThreadIndex, _time: Nanos) {}
