@@ -32,7 +32,10 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     let explanation = Explanation::of(&trace);
     let scaled_wall = (!arguments.scale.is_empty()).then(|| explanation.wall_with_scaled(&trace, &arguments.scale));
     let scaled_wall = scaled_wall.transpose()?;
-    anyhow::ensure!(scaled_wall != Some(None), "a replay doesn't reproduce this run, so --scale can predict nothing");
+    if scaled_wall == Some(None) {
+        Console::Stderr
+            .print(|out| writeln!(out, "cuwhy: a replay doesn't reproduce this run, so --scale predicts nothing"))?;
+    }
     let extras = Extras { scaled_wall: scaled_wall.flatten(), details: arguments.details };
     Console::Stdout.print(|mut out| match arguments.json {
         true => write_json(&trace, &explanation, &extras, &mut out),

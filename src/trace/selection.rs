@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::{
-    Arguments, ArgumentsId, CallId, Gap, Interval, Kept, Kind, Label, Labels, Layer, Moment, Nanos, Place, ProcessId,
-    Shape, Span, Trace, TraceBuilder, TrackKey, Transfer, names_range, printable,
+    ArgumentsId, CallId, Gap, Interval, Kept, Kind, Label, Layer, Moment, Nanos, Place, ProcessId, Shape,
+    Span, Trace, TraceBuilder, TrackKey, Transfer, names_range, printable,
 };
 
 const MOST_NAMES_SUGGESTED: usize = 8;
@@ -166,7 +166,8 @@ fn keep_ranges(trace: &Trace, name: &str) -> Result<Trace, SelectionError> {
             left_out.entry((key.process, key.place)).or_default().extend(span.time.clipped(&intervals));
         }
     }
-    let mut builder = rebuilt(trace, trace.labels.clone(), kept, Kept::new(Some(name.to_owned()), intervals));
+    let mut builder = rebuilt(trace, kept.into_iter(), Kept::new(Some(name.to_owned()), intervals));
+    builder.labels = trace.labels.clone();
     // The GPU wasn't idle while it ran work that was launched elsewhere.
     let label = builder.labels.add(Gap::LeftOut.name(), Kind::Unrecorded, Shape::Gap(Gap::LeftOut));
     for ((process, place), times) in left_out {
@@ -182,22 +183,20 @@ fn keep_window(trace: &Trace, window: Interval) -> Option<Trace> {
     if intervals.is_empty() {
         return None;
     }
-    let (mut kept, mut labels) = (Vec::new(), trace.labels.clone());
-    for track in trace.tracks() {
-        for lane in track.lanes() {
-            for span in lane.touching(window).map(|index| lane.span(index)) {
-                let time = Interval::new(span.time.start.max(window.start), span.time.end.min(window.end));
-                let label = match time == span.time {
-                    true => span.label,
-                    false => {
-                        labels.intern(part_of(*trace.label(&span), time.duration().share_of(span.time.duration())))
-                    }
-                };
-                kept.push((track.key, Span { time, label, ..span }));
-            }
-        }
-    }
-    Some(rebuilt(trace, labels, kept, Kept::new(earlier.range, intervals)).finish())
+    let mut labels = trace.labels.clone();
+    let lanes = trace.tracks().iter().flat_map(|track| track.lanes().iter().map(|lane| (track.key, lane)));
+    let spans = lanes.flat_map(|(key, lane)| lane.touching(window).map(move |index| (key, lane.span(index))));
+    let cut = spans.map(|(key, span)| {
+        let time = Interval::new(span.time.start.max(window.start), span.time.end.min(window.end));
+        let label = match time == span.time {
+            true => span.label,
+            false => labels.intern(part_of(*trace.label(&span), time.duration().share_of(span.time.duration()))),
+        };
+        (key, Span { time, label, ..span })
+    });
+    let mut builder = rebuilt(trace, cut, Kept::new(earlier.range, intervals));
+    builder.labels = labels;
+    Some(builder.finish())
 }
 
 /// With all its bytes, a copy or memset that is cut short would seem faster than it was.
@@ -210,21 +209,17 @@ fn part_of(mut label: Label, share: f64) -> Label {
     label
 }
 
-/// A builder with these spans, and only the arguments and rows that belong to them.
-fn rebuilt(trace: &Trace, labels: Labels, spans: Vec<(TrackKey, Span)>, kept: Kept) -> TraceBuilder {
+/// A builder with these spans, and only the arguments and rows that belong to them. It has no labels yet.
+fn rebuilt(trace: &Trace, spans: impl Iterator<Item = (TrackKey, Span)>, kept: Kept) -> TraceBuilder {
     let mut builder = TraceBuilder::new(trace.meta.clone());
-    builder.labels = labels;
-    let mut old_ids: Vec<_> = spans.iter().filter_map(|(_, span)| span.arguments.map(ArgumentsId::get)).collect();
-    old_ids.sort_unstable();
-    old_ids.dedup();
-    let mut arguments = Arguments::default();
-    let mut copy = |&id: &u32| Some(arguments.push(trace.arguments.text(ArgumentsId::new(id)?)?));
-    let new_ids: Vec<_> = old_ids.iter().map(&mut copy).collect();
-    builder.arguments = arguments;
-    let mut calls = HashSet::default();
+    let named = trace.tables.named_calls();
+    let (mut new_ids, mut calls) = (HashMap::<ArgumentsId, _>::default(), HashSet::default());
     for (key, mut span) in spans {
-        span.arguments = span.arguments.and_then(|id| new_ids[old_ids.binary_search(&id.get()).ok()?]);
-        calls.extend(span.correlation.map(|correlation| CallId { process: key.process, correlation }));
+        span.arguments = span.arguments.and_then(|id| {
+            *new_ids.entry(id).or_insert_with(|| Some(builder.arguments.push(trace.arguments.text(id)?)))
+        });
+        let call = span.correlation.map(|correlation| CallId { process: key.process, correlation });
+        calls.extend(call.filter(|call| named.contains(call)));
         let slot = builder.slot(key);
         builder.push(slot, span);
     }

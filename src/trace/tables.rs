@@ -4,6 +4,9 @@
 //! rows, and one line in the list below. Its name there is the name of its section in a file. A row's fields and
 //! variants are stored by position, so a released row never changes: new facts go in a new table.
 
+use std::cell::RefCell;
+
+use foldhash::HashSet;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -140,6 +143,17 @@ impl Tables {
             buffers: self.buffers.len() as u32,
             counters: self.counters.len() as u32,
         }
+    }
+
+    /// Every call that some row refers to.
+    pub(super) fn named_calls(&self) -> HashSet<CallId> {
+        let named = RefCell::new(HashSet::default());
+        let note = |call| {
+            named.borrow_mut().insert(call);
+            Some(call)
+        };
+        Self::default().append(self, note, |_| None);
+        named.into_inner()
     }
 
     /// In order of time.
