@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    ArgumentsId, CallId, Gap, Interval, Kept, Kind, Label, Layer, Moment, Nanos, Place, ProcessId, Shape,
-    Span, Trace, TraceBuilder, TrackKey, Transfer, names_range, printable,
+    ArgumentsId, CallId, Gap, Interval, Kept, Kind, Label, Layer, Moment, Nanos, Place, ProcessId, Shape, Span, Trace,
+    TraceBuilder, TrackKey, Transfer, names_range, printable,
 };
 
 const MOST_NAMES_SUGGESTED: usize = 8;
