@@ -39,6 +39,11 @@ pub struct Content {
 }
 
 impl Content {
+    /// The first few thousand bytes, unpacked.
+    pub fn head(&self) -> &[u8] {
+        &self.head
+    }
+
     /// `-` is standard input.
     pub fn open(path: &Path, observer: &Observer) -> Result<Self, Problem> {
         let (reader, bytes) = pipe::open(path)?;

@@ -31,7 +31,7 @@ fn linked(trace: &Trace) -> Vec<[(u32, &str, i64); 2]> {
 #[test]
 fn every_arrow_of_a_real_trace_links_a_forward_operator_to_a_backward_one() {
     let bytes = std::fs::read(data("train.json.gz")).unwrap();
-    let trace = format::read_bytes(bytes, ReadOptions { skip_arguments: true, ..ReadOptions::default() }).unwrap();
+    let trace = format::read_bytes(bytes, ReadOptions { skip_arguments: true }).unwrap();
     let links = linked(&trace);
     assert_eq!(links.len(), 573);
     assert!(links.iter().all(|[forward, backward]| forward.1.starts_with("aten::") && backward.1.contains("Backward")));

@@ -168,6 +168,15 @@ fn version_1_stacks_become_sites() {
 }
 
 #[test]
+fn a_reader_that_skips_arguments_gets_the_same_tables_from_version_1() {
+    for name in ["../record/thrust_calls.cuwhy", "v1-stacks.json.gz", "v1-threads.cuwhy", "v1-threads.json.gz"] {
+        let options = ReadOptions { skip_arguments: true };
+        let brief = format::read(&[data(name)], options, &Observer::default()).unwrap();
+        assert_eq!(brief.tables, open(name).tables, "{name}");
+    }
+}
+
+#[test]
 fn a_version_1_scenario_gets_the_threads_and_buffers_that_a_run_gives_today() {
     let rows = |pass: &Trace| {
         let Tables { dependencies, buffers, accesses, .. } = &pass.tables;

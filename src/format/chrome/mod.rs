@@ -24,5 +24,8 @@ use super::{Problem, ReadOptions};
 use crate::trace::Trace;
 
 pub(super) fn read(content: Content, options: ReadOptions) -> Result<Trace, Problem> {
+    // An export of version 1 has stacks, threads and buffers only in its arguments. Its version comes too late to tell.
+    let is_own_export = memchr::memmem::find(content.head(), metadata::TRACE_EVENT.as_bytes()).is_some();
+    let options = ReadOptions { skip_arguments: options.skip_arguments && !is_own_export };
     chunks::read(content, chunks::CHUNK_BYTES, options).and_then(assemble::assemble)
 }

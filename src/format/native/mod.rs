@@ -95,8 +95,8 @@ pub(super) fn read(mut content: Content, options: ReadOptions, wanted: Option<Wa
         (pass, rest) = if version == 1 { version_1::take(rest).ok_or(INCONSISTENT)? } else { sections::take(rest)? };
         let about: About = serde_json::from_str(pass.about).map_err(|_| INCONSISTENT)?;
         is_scenario |= about.run.is_some();
-        // Version 1 has a scenario's threads and buffers only in its arguments.
-        let skip_arguments = options.skip_arguments && !(version == 1 && is_scenario);
+        // Version 1 has stacks, threads, buffers and shared memory only in its arguments.
+        let skip_arguments = options.skip_arguments && version > 1;
         let pass = decode(about, pass, ReadOptions { skip_arguments }, wanted).ok_or(INCONSISTENT)?;
         passes.push(if version == 1 { upgrade::from_version_1(pass, is_scenario) } else { pass });
     }
