@@ -54,7 +54,7 @@ impl Class {
             (Kind::Operator, _) => Self::Operator,
             (Kind::PythonFrame, _) => Self::PythonFrame,
             (Kind::Range, _) => Self::Range,
-            (Kind::Sync | Kind::Overhead, _) => Self::Note,
+            (Kind::Sync | Kind::Overhead | Kind::Migration | Kind::PageFault, _) => Self::Note,
             (Kind::Unrecorded, _) => Self::Unrecorded,
         }
     }

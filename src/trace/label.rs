@@ -40,6 +40,10 @@ pub enum Kind {
     Overhead,
     /// A stretch about which the source knows nothing, or too little. It must never read as idle.
     Unrecorded,
+    /// Managed memory that the driver moved unasked. It has a copy's shape, but is no stream's work.
+    Migration,
+    /// An access to managed memory that lay elsewhere, by the host or by a group of the GPU's threads.
+    PageFault,
 }
 
 impl Kind {

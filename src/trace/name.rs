@@ -6,6 +6,7 @@ use super::{Direction, Kind, Label, Labels, Memory, Shape, printable};
 pub fn caption(labels: &Labels, label: &Label) -> String {
     let name = labels.name(label.name);
     let text = match (label.kind, label.shape) {
+        (Kind::Migration, _) => name.to_owned(),
         (_, Shape::Copy(copy)) if copy.direction != Direction::Unknown => {
             let size = copy.bytes.map(|bytes| format!(" {bytes}")).unwrap_or_default();
             let pageable = if [copy.from, copy.to].contains(&Memory::Pageable) { ", pageable" } else { "" };

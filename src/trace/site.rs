@@ -34,6 +34,8 @@ pub enum Position {
     Module,
     /// The frames inside this one compute a gradient, and those outside it are of the forward operator.
     Backward,
+    /// Somewhere in a function of a binary, which is all that Nsight Systems says.
+    InBinary,
 }
 
 /// A frame, and the stack that called it, which is an earlier row.
@@ -125,7 +127,7 @@ impl Frame {
     }
 
     pub fn is_native(&self) -> bool {
-        matches!(self.position, Position::Offset(_) | Position::Line(_))
+        matches!(self.position, Position::Offset(_) | Position::Line(_) | Position::InBinary)
     }
 }
 
@@ -138,6 +140,7 @@ impl fmt::Display for Frame {
             Position::Operator | Position::Module if file.is_empty() => write!(f, "{function}"),
             Position::Operator => write!(f, "{function} {file}"),
             Position::Module => write!(f, "{function} ({file})"),
+            Position::InBinary => write!(f, "{function} [{file}]"),
             Position::Backward => write!(f, "backward"),
             Position::PythonLine(line) | Position::PythonFunction(line) | Position::Line(line) => {
                 write!(f, "{file}({line}): {function}")

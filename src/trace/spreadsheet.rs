@@ -26,6 +26,8 @@ impl Kind {
             Self::Sync => "sync",
             Self::Overhead => "overhead",
             Self::Unrecorded => "unrecorded",
+            Self::Migration => "migration",
+            Self::PageFault => "page_fault",
         }
     }
 }

@@ -83,6 +83,7 @@ impl Layer {
             Kind::Operator => Self::Operators,
             Kind::Call | Kind::HostWork | Kind::Kernel | Kind::Copy | Kind::Memset => Self::Work,
             Kind::HostFunction | Kind::Sync | Kind::Overhead | Kind::Unrecorded => Self::Notes,
+            Kind::Migration | Kind::PageFault => Self::Notes,
         }
     }
 }

@@ -4,5 +4,7 @@ mod capture;
 mod command;
 mod damaged;
 mod groups;
+mod memory;
 mod readers;
+mod stacks;
 mod views;

@@ -124,6 +124,7 @@ impl<'a> Tally<'a> {
         let labels = trace.labels.iter().map(|(_, label)| {
             let name = match (label.kind, trace.labels.name(label.name)) {
                 (Kind::Operator | Kind::PythonFrame | Kind::Sync | Kind::Overhead | Kind::Unrecorded, _) => None,
+                (Kind::Migration | Kind::PageFault, _) => None,
                 (Kind::Range, name) => Some(without_serial(name)),
                 (_, name) => Some(name),
             };

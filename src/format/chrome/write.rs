@@ -251,6 +251,8 @@ fn category(label: &Label, place: Place) -> &'static str {
         Kind::Sync => "cuda_sync",
         Kind::Overhead => "overhead",
         Kind::Unrecorded => "unrecorded",
+        Kind::Migration => "migration",
+        Kind::PageFault => "page_fault",
     }
 }
 

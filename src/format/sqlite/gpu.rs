@@ -3,12 +3,13 @@
 use foldhash::HashMap;
 
 use super::database::Value;
-use super::reader::{Reader, Tool, correlation, device_id, pid_of, stream_id};
+use super::memory;
+use super::reader::{Reader, correlation, device_id, pid_of, stream_id};
 use crate::format::cupti;
 use crate::format::unrecorded::Untimed;
 use crate::trace::{
-    ArgumentsId, Bytes, Cancelled, Gap, Kind, Label, LabelId, LaunchShape, Memory, NameId, Place, Shape, Span,
-    StreamId, TrackKey, TrackSlot, Transfer,
+    ArgumentsId, Bytes, Cancelled, Gap, Kind, Label, LabelId, LaunchShape, NameId, Place, Shape, Span, StreamId,
+    TrackKey, TrackSlot, Transfer,
 };
 
 /// The columns that every table here starts with, and then its own.
@@ -86,24 +87,35 @@ impl Streams<'_, '_> {
     }
 
     fn copies(&mut self, table: &str) -> Result<(), Cancelled> {
-        let columns =
-            columns!["bytes", "copyKind", "srcKind", "dstKind", "?srcDeviceId", "?dstDeviceId", "?graphNodeId"];
+        #[rustfmt::skip]
+        let columns = columns![
+            "bytes", "copyKind", "srcKind", "dstKind", "copyCount", "migrationCause", "?srcDeviceId", "?dstDeviceId",
+            "?graphNodeId"
+        ];
         let mut labels: HashMap<Transfer, LabelId> = HashMap::default();
+        let mut migrations: HashMap<(Transfer, Option<u32>), LabelId> = HashMap::default();
         self.reader.database.scan(table, columns, |row| {
-            let [.., bytes, kind, from, to, from_device, to_device, node] = row;
+            let [start, end, pid, device, _, _, call, ..] = row;
+            let [.., bytes, kind, from, to, count, cause, from_device, to_device, node] = row;
             let transfer = Transfer {
                 direction: cupti::direction(kind.number().unwrap_or(0)),
                 bytes: bytes.number().map(Bytes),
-                from: self.memory(from),
-                to: self.memory(to),
-                batch: None,
+                from: self.reader.memory(from),
+                to: self.reader.memory(to),
+                batch: count.number().filter(|&count| count > 1),
             };
-            let label = *labels
-                .entry(transfer)
-                .or_insert_with(|| self.reader.builder.labels.add(&transfer.name(), Kind::Copy, Shape::Copy(transfer)));
             let peers = from_device.id().zip(to_device.id()).map(|(from, to)| format!("{from} to {to}"));
             let peers = peers.as_ref().map_or(Value::Null, |peers| Value::Bytes(peers.as_bytes()));
             let arguments = self.reader.arguments([("devices", peers), ("graph node id", node)]);
+            if memory::is_migration(kind) && correlation(call).is_none() {
+                let add = || memory::migration_label(self.reader, transfer, cause.id());
+                let label = *migrations.entry((transfer, cause.id())).or_insert_with(add);
+                let gpu = (self.reader.process(pid_of(pid)), device_id(device));
+                return memory::add_managed(self.reader, gpu, [start, end], label, arguments);
+            }
+            let label = *labels
+                .entry(transfer)
+                .or_insert_with(|| self.reader.builder.labels.add(&transfer.name(), Kind::Copy, Shape::Copy(transfer)));
             self.add(&row, Kind::Copy, label, arguments);
         })
     }
@@ -113,7 +125,7 @@ impl Streams<'_, '_> {
         let mut labels: HashMap<Shape, LabelId> = HashMap::default();
         self.reader.database.scan("CUPTI_ACTIVITY_KIND_MEMSET", columns, |row| {
             let [.., bytes, memory, value, node] = row;
-            let memory = self.memory(memory);
+            let memory = self.reader.memory(memory);
             let shape = Shape::Memset { bytes: bytes.number().map(Bytes), memory };
             let label = *labels
                 .entry(shape)
@@ -130,12 +142,6 @@ impl Streams<'_, '_> {
             let arguments = self.reader.arguments([("graph id", graph)]);
             self.add(&row, kind, label, arguments);
         })
-    }
-
-    /// Nsight counts memory kinds from 0 where CUPTI counts from 1.
-    fn memory(&self, kind: Value) -> Memory {
-        let shift = u32::from(self.reader.tool == Tool::Nsight);
-        kind.number::<u8>().map_or(Memory::Unknown, |kind| cupti::memory(u32::from(kind) + shift))
     }
 
     #[inline]

@@ -1,23 +1,25 @@
 //! The tables of host threads: CUDA calls, NVTX, library and system calls, and overhead.
 
-use std::collections::BTreeMap;
-
 use foldhash::HashMap;
 
+use super::chains::Chains;
 use super::database::Value;
+use super::python::PythonSamples;
 use super::reader::{Reader, Tool, correlation, pid_of, thread_of};
+use super::samples::Ticks;
 use super::waits::{Call, Calls, row_name};
 use crate::format::cupti;
 use crate::trace::{
-    Api, CallId, Cancelled, Effect, Frame, Interval, Kind, LabelId, Nanos, Place, ProcessId, Shape, SiteId,
-    SiteInterner, Span, ThreadId, TrackKey, TrackSlot,
+    Api, CallId, Cancelled, Effect, Interval, Kind, LabelId, Nanos, Place, ProcessId, Shape, SiteId, Span, ThreadId,
+    TrackKey, TrackSlot,
 };
 
-/// Reads every host table, and gives the calls that may have a sync row.
-pub fn read(reader: &mut Reader) -> Result<Calls, Cancelled> {
-    let (mut calls, stacks) = (Calls::default(), stacks(reader)?);
+/// Reads every host table, and gives the calls that may have a sync row, and the Python samples among the NVTX marks.
+pub fn read(reader: &mut Reader) -> Result<(Calls, Ticks), Cancelled> {
+    let (mut calls, mut python) = (Calls::default(), PythonSamples::new(reader)?);
+    let mut chains = Chains::read(reader, "CUDA_CALLCHAINS")?;
     for (table, api) in [("CUPTI_ACTIVITY_KIND_RUNTIME", Api::Runtime), ("CUPTI_ACTIVITY_KIND_DRIVER", Api::Driver)] {
-        read_calls(reader, table, api, &stacks, &mut calls)?;
+        read_calls(reader, table, api, &mut chains, &mut calls)?;
     }
     match reader.tool {
         Tool::Nsight => {
@@ -28,14 +30,14 @@ pub fn read(reader: &mut Reader) -> Result<Calls, Cancelled> {
             for table in LIBRARY_TABLES {
                 read_named(reader, table, |_| Kind::Operator)?;
             }
-            read_nvtx(reader)?;
+            read_nvtx(reader, &mut python)?;
         }
         Tool::Nvprof => {
             read_nvprof_overhead(reader)?;
             read_markers(reader)?;
         }
     }
-    Ok(calls)
+    Ok((calls, python.finish(reader)))
 }
 
 const LIBRARY_TABLES: [&str; 6] = [
@@ -53,40 +55,25 @@ fn is_system_wait(name: &str) -> bool {
     parts.iter().any(|part| name.contains(part))
 }
 
-/// The site of each backtrace.
-type Stacks = HashMap<i64, SiteId>;
-
-fn stacks(reader: &mut Reader) -> Result<Stacks, Cancelled> {
-    let mut stacks = BTreeMap::<i64, Vec<(i64, Frame)>>::new();
-    reader.database.scan("CUDA_CALLCHAINS", ["?id", "?stackDepth", "?symbol"], |[id, depth, symbol]| {
-        if let (Some(id), Some(depth), Some(symbol)) = (id.number(), depth.number(), reader.text(symbol)) {
-            stacks.entry(id).or_default().push((depth, Frame::parse(&symbol)));
-        }
-    })?;
-    let mut sites = SiteInterner::default();
-    let site = |(id, mut frames): (i64, Vec<_>)| {
-        frames.sort();
-        Some((id, sites.intern(&mut reader.builder.tables, frames.into_iter().map(|(_, frame)| frame))?))
-    };
-    Ok(stacks.into_iter().filter_map(site).collect())
-}
-
 fn read_calls(
     reader: &mut Reader,
     table: &str,
     table_api: Api,
-    stacks: &Stacks,
+    chains: &mut Chains,
     calls: &mut Calls,
 ) -> Result<(), Cancelled> {
     let (thread_column, name_column) = match reader.tool {
         Tool::Nsight => ("globalTid", "nameId|name"),
         Tool::Nvprof => ("threadId", "cbid"),
     };
+    // A row is decoded only as far as its last column that is asked for.
+    let chain_column = if chains.is_empty() { "" } else { "callchainId" };
     let columns =
-        ["start", "end", "processId", thread_column, "correlationId", name_column, "?returnValue", "?callchainId"];
+        ["start", "end", "processId", thread_column, "correlationId", name_column, "?returnValue", chain_column];
+    let mut sites: HashMap<i64, Option<SiteId>> = HashMap::default();
     let mut labels: HashMap<i64, (LabelId, Option<Effect>)> = HashMap::default();
     let mut slots: HashMap<(Option<u32>, ThreadId), (ProcessId, TrackSlot)> = HashMap::default();
-    reader.database.scan(table, columns, |[start, end, pid, thread, call, name, status, stack]| {
+    reader.database.scan(table, columns, |[start, end, pid, thread, call, name, status, chain]| {
         let Some(time) = reader.time(start, end) else { return };
         let (pid, thread) = match reader.tool {
             Tool::Nsight => (pid_of(thread), thread_of(thread)),
@@ -100,10 +87,13 @@ fn read_calls(
             Some(id) => *labels.entry(id).or_insert_with(|| call_label(reader, table_api, name)),
             None => call_label(reader, table_api, name),
         };
-        let label = match stack.number().and_then(|id| stacks.get(&id)) {
-            Some(&site) => reader.builder.labels.at_site(label, site),
-            None => label,
-        };
+        let site = chain.number().and_then(|chain| {
+            *sites.entry(chain).or_insert_with(|| {
+                let call = reader.builder.labels.name(reader.builder.labels.get(label).name).to_owned();
+                chains.site(reader, chain, &call)
+            })
+        });
+        let label = site.map_or(label, |site| reader.builder.labels.at_site(label, site));
         let arguments = reader.arguments([("return value", status)]);
         let correlation = correlation(call);
         if let (Some(effect), Some(correlation)) = (effect, correlation) {
@@ -149,15 +139,14 @@ fn read_named(reader: &mut Reader, table: &str, kind: fn(&str) -> Kind) -> Resul
     })
 }
 
-fn read_nvtx(reader: &mut Reader) -> Result<(), Cancelled> {
+fn read_nvtx(reader: &mut Reader, python: &mut PythonSamples) -> Result<(), Cancelled> {
     // From ENUM_NSYS_EVENT_TYPE. The second of each pair is from a text file that was merged into the report.
     const MARKS: [i64; 2] = [34, 65];
     const RANGES: [i64; 4] = [59, 70, 60, 71];
     const THREAD_NAME: i64 = 39;
-    #[rustfmt::skip]
-    let columns = [
-        "start", "end", "eventType", "globalTid", "text", "textId", "?domainId", "?category", "?int64Value", "?jsonText",
-    ];
+    let [domain, json] = if python.is_in_use() { ["domainId", "jsonText"] } else { ["?domainId", "?jsonText"] };
+    let columns =
+        ["start", "end", "eventType", "globalTid", "text", "textId", domain, "?category", "?int64Value", json];
     let mut unfinished = Vec::new();
     reader.database.scan("NVTX_EVENTS", columns, |row| {
         let [start, end, event, thread, text, text_id, domain, category, number, json] = row;
@@ -170,6 +159,8 @@ fn read_nvtx(reader: &mut Reader) -> Result<(), Cancelled> {
         if event == THREAD_NAME {
             let (process, thread) = reader.thread(thread);
             reader.builder.meta.process_mut(process).thread_names.insert(thread, name);
+        } else if MARKS.contains(&event) && python.owns(thread, domain) {
+            python.add(reader, start, thread, json);
         } else if is_range || MARKS.contains(&event) {
             let Some(time) = reader.time(start, end.filter(|_| is_range).unwrap_or(start)) else { return };
             let label = reader.builder.labels.add(&name, Kind::Range, Shape::None);

@@ -3,13 +3,17 @@
 //! Both store CUPTI's records, a table for each kind, so one reader takes both and `Tool` marks where they differ.
 //! An export also holds the profiled program's environment, which is never read.
 
+mod chains;
 mod database;
 mod gpu;
 mod host;
 mod machine;
+mod memory;
 mod nsys_rep;
 mod pages;
+mod python;
 mod reader;
+mod samples;
 mod schema;
 mod source;
 mod waits;
@@ -59,8 +63,10 @@ fn read_source(source: Source, options: ReadOptions, observer: &Observer) -> Res
     let mut reader = Reader::new(&database, tool)?;
     machine::read_contexts(&mut reader)?;
     let untimed = gpu::read(&mut reader)?;
-    let calls = host::read(&mut reader)?;
+    let (calls, python) = host::read(&mut reader)?;
     waits::read(&mut reader, &calls)?;
+    memory::read(&mut reader)?;
+    samples::read(&mut reader, python)?;
     // In a whole capture that traced kernels, a launch with none was captured into a graph or had nothing to do.
     let has_kernels = reader.builder.labels.iter().any(|(_, label)| label.kind == Kind::Kernel);
     let doubted = match (database.is_damaged(), has_kernels) {

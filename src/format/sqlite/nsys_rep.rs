@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use super::Error;
+use super::database::Database;
+use super::source::Source;
+use super::{Error, python};
 use crate::format::content::Content;
 use crate::format::{Problem, ReadOptions};
 use crate::trace::{Observer, Trace, printable};
@@ -29,9 +31,23 @@ pub fn read_report(
         true => std::os::unix::fs::symlink(path.canonicalize()?, &report)?,
         false => content.copy_to(&mut File::create_new(&report)?)?,
     }
+    run_export([path, &report, &export], &[], observer)?;
+    // Python's stacks come only with an option that makes other tables larger, and that older versions refuse.
+    if python::was_sampled(&Database::open(Source::at(&export)?, options, observer)?)? {
+        let fuller = export.with_file_name("fuller.sqlite");
+        match run_export([path, &report, &fuller], &["--include-json", "true"], observer) {
+            Ok(()) => std::fs::rename(fuller, &export)?,
+            Err(_) => observer.check()?,
+        }
+    }
+    super::read(&export, options, observer)
+}
+
+/// `path` is the report as the user named it.
+fn run_export([path, report, export]: [&Path; 3], options: &[&str], observer: &Observer) -> Result<(), Problem> {
     let log = tempfile::tempfile()?;
     let mut nsys = Command::new("nsys");
-    nsys.args(["export", "--type", "sqlite", "--output"]).args([&export, &report]);
+    nsys.args(["export", "--type", "sqlite"]).args(options).arg("--output").args([export, report]);
     let mut child = match nsys.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).spawn() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(no_nsys(path).into()),
         spawned => spawned?,
@@ -51,7 +67,7 @@ pub fn read_report(
     if !status.success() || !export.exists() {
         return Err(Error::ExportFailed { message: last_message(log)?.unwrap_or_else(|| status.to_string()) }.into());
     }
-    super::read(&export, options, observer)
+    Ok(())
 }
 
 /// An export holds the program's environment, and nsys writes only files with names. So a shell waits, out of reach

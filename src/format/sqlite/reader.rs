@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 
 use super::database::{Database, Value};
-use crate::format::{Damage, Problem, limits};
+use crate::format::{Damage, Problem, cupti, limits};
 use crate::trace::{
-    ArgumentsId, CallId, Cancelled, Correlation, DeviceId, Interval, Nanos, Place, Process, ProcessId, Span, StreamId,
-    ThreadId, Trace, TraceBuilder,
+    ArgumentsId, CallId, Cancelled, Correlation, DeviceId, Interval, Memory, Nanos, Place, Process, ProcessId,
+    SiteInterner, Span, StreamId, ThreadId, Trace, TraceBuilder,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,6 +37,7 @@ pub struct Reader<'a> {
     pub tool: Tool,
     pub builder: TraceBuilder,
     pub damage: Damage,
+    pub sites: SiteInterner,
     /// The device of each context. Sync rows name the wrong device in some versions, and nvprof's name none.
     pub contexts: HashMap<(ProcessId, u32), DeviceId>,
     /// The latest end so far.
@@ -55,6 +56,7 @@ impl<'a> Reader<'a> {
             tool,
             builder: TraceBuilder::default(),
             damage: Damage::default(),
+            sites: SiteInterner::default(),
             contexts: HashMap::default(),
             last_end: Nanos(i64::MIN),
             origin: Nanos::ZERO,
@@ -117,6 +119,12 @@ impl<'a> Reader<'a> {
     pub fn device_of_context(&self, process: ProcessId, context: Value, device: Value) -> DeviceId {
         let known = context.id().and_then(|context| self.contexts.get(&(process, context)));
         known.copied().unwrap_or(device_id(device))
+    }
+
+    /// Nsight counts memory kinds from 0 where CUPTI counts from 1.
+    pub fn memory(&self, kind: Value) -> Memory {
+        let shift = u32::from(self.tool == Tool::Nsight);
+        kind.number::<u8>().map_or(Memory::Unknown, |kind| cupti::memory(u32::from(kind) + shift))
     }
 
     /// A row's time on the trace's clock. A row with no valid one is counted.

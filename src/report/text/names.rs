@@ -5,10 +5,12 @@ use std::io;
 use foldhash::HashMap;
 
 use super::Sheet;
-use crate::analysis::summary::Durations;
+use crate::analysis::summary::{Durations, NameTotal, by_name};
 use crate::execution::Blocking;
 use crate::report::{Ink, counted, cut, fit, grouped, percent};
-use crate::trace::{Certainty, Direction, Kind, Label, LabelId, Memory, NameId, Nanos, Shape, Trace, short_name};
+use crate::trace::{
+    Certainty, Direction, Kind, Label, LabelId, Layer, Memory, NameId, Nanos, Shape, Trace, short_name,
+};
 
 const MOST_ROWS: usize = 8;
 
@@ -44,9 +46,22 @@ pub(super) fn write(
         put_largest_first(trace, entries);
     }
     write_table(sheet, trace, ["On the GPU", "longest"], &gpu, |entry| Some(entry.durations.max))?;
+    write_table(sheet, trace, ["Managed memory", "longest"], &managed(trace), |entry| Some(entry.durations.max))?;
     write_table(sheet, trace, ["On the host", "blocked"], &host, |entry| {
         Some(entry.blocked).filter(|&time| time > Nanos::ZERO)
     })
+}
+
+/// Migrations and page faults, which are in no total of the GPU's work.
+fn managed(trace: &Trace) -> Vec<Entry<'_>> {
+    let is_managed = |kind| matches!(kind, Kind::Migration | Kind::PageFault);
+    if !trace.labels.iter().any(|(_, label)| is_managed(label.kind)) {
+        return Vec::new();
+    }
+    let totals = by_name(trace, None, |track| track.key.layer == Layer::Notes).into_iter();
+    let entry =
+        |it: NameTotal| Entry { label: trace.labels.get(it.label), durations: it.durations, blocked: Nanos::ZERO };
+    totals.filter(|total| is_managed(total.kind)).map(entry).collect()
 }
 
 /// Only those that can be shown are sorted.
