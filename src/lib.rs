@@ -18,7 +18,7 @@
 //! // Read a trace: ours, PyTorch's, JAX's, Nsight Systems' or nvprof's.
 //! # let folder = tempfile::tempdir()?;
 //! let file = folder.path().join("run.cuwhy");
-//! Export::of_path(&file)?.save(&simulated, &file, cuwhy::report::svg::write)?;
+//! cuwhy::report::export::save(Export::of_path(&file)?, &simulated, &file)?;
 //! let trace = Input::new(file).load(Observer::default())?;
 //!
 //! // Ask for findings, largest saving first.

@@ -46,7 +46,7 @@ pub fn run(Arguments { inputs, output, format, options }: Arguments) -> anyhow::
     let mut input = options.input(inputs)?;
     input.reading.skip_arguments = format == Export::Svg;
     let trace = super::load::load(&input)?;
-    format.save(&trace, &output, report::svg::write)?;
+    report::export::save(format, &trace, &output)?;
     let failure = trace.run.as_ref().and_then(|run| run.failure.as_ref());
     for warning in trace.meta.warnings.iter().chain(failure) {
         writeln!(io::stderr(), "warning: {}", printable(warning))?;

@@ -2,19 +2,28 @@
 
 use std::io::{self, Write};
 
+use super::{Origin, Origins};
 use crate::trace::{Certainty, Gpus, Label, Place, Shape, Trace, TrackKey, spreadsheet_text};
 
 #[rustfmt::skip]
-const HEADER: [&str; 19] = [
+const HEADER: [&str; 23] = [
     "start_ns", "duration_ns", "correlation", "process", "thread", "device", "stream", "kind", "name", "bound", "bytes",
-    "direction", "from", "to", "grid", "block", "registers", "source", "inferred",
+    "direction", "from", "to", "grid", "block", "registers", "source", "inferred", "copies", "line", "operator",
+    "module",
 ];
 
+/// Leaves the lines, operators and modules empty.
 pub fn write(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
-    // Most of a row depends only on its track or its label, so that text is made once.
+    write_with(trace, &Origins::default(), out)
+}
+
+pub fn write_with(trace: &Trace, origins: &Origins, out: &mut dyn Write) -> io::Result<()> {
+    // Most of a row depends only on its track, its label or its origin, so that text is made once.
     let gpus = Gpus::of(trace);
     let places: Vec<_> = trace.tracks().iter().map(|track| joined(place(trace, &gpus, track.key))).collect();
     let labels: Vec<_> = trace.labels.iter().map(|(_, label)| joined(description(trace, label))).collect();
+    let fields = |Origin { line, operator, module }| joined([line, operator, module]);
+    let origin_texts: Vec<_> = origins.all.iter().cloned().map(fields).collect();
     writeln!(out, "{}", HEADER.join(","))?;
     let (mut row, mut number) = (Vec::new(), itoa::Buffer::new());
     for at in trace.spans_by_start(|_| true) {
@@ -28,6 +37,8 @@ pub fn write(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
         row.extend(&places[at.track.index()]);
         row.push(b',');
         row.extend(&labels[span.label.index()]);
+        row.push(b',');
+        row.extend(origins.index_of(trace, at).map_or(&b",,"[..], |index| &origin_texts[index]));
         row.push(b'\n');
         out.write_all(&row)?;
     }
@@ -68,11 +79,13 @@ fn place(trace: &Trace, gpus: &Gpus, key: TrackKey) -> [String; 4] {
     [name, thread, device, stream]
 }
 
-fn description(trace: &Trace, label: &Label) -> [String; 12] {
+fn description(trace: &Trace, label: &Label) -> [String; 13] {
     let [mut bytes, mut direction, mut from, mut to, mut grid, mut block, mut registers] = [const { String::new() }; 7];
+    let mut copies = String::new();
     match label.shape {
         Shape::Copy(copy) => {
             bytes = copy.bytes.map(|bytes| bytes.0.to_string()).unwrap_or_default();
+            copies = copy.batch.unwrap_or(1).to_string();
             direction = copy.direction.abbreviation().to_owned();
             [from, to] = [copy.from, copy.to].map(|memory| format!("{memory:?}"));
         }
@@ -88,5 +101,6 @@ fn description(trace: &Trace, label: &Label) -> [String; 12] {
     }
     let (kind, name) = (label.kind.key().to_owned(), trace.labels.name(label.name).to_owned());
     let [bound, inferred] = [Certainty::Bound, Certainty::Inferred].map(|mark| (label.certainty == mark).to_string());
-    [kind, name, bound, bytes, direction, from, to, grid, block, registers, trace.meta.source.to_string(), inferred]
+    let source = trace.meta.source.to_string();
+    [kind, name, bound, bytes, direction, from, to, grid, block, registers, source, inferred, copies]
 }

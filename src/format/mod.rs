@@ -14,6 +14,7 @@ mod form;
 pub mod limits;
 mod merge;
 pub mod native;
+mod origins;
 pub(crate) mod pipe;
 pub mod sqlite;
 mod stopped;
@@ -32,6 +33,7 @@ pub use export::{Draw, Export, UnknownEnding};
 pub(crate) use folder::files as files_in;
 pub use foreign::Foreign;
 pub use merge::merge;
+pub use origins::{Origin, Origins};
 use rayon::prelude::*;
 pub(crate) use whole_file::write_whole;
 

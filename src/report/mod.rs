@@ -2,6 +2,7 @@
 
 pub mod diff;
 pub mod explain;
+pub mod export;
 pub mod groups;
 pub mod json;
 pub mod nvprof;

@@ -140,7 +140,7 @@ fn export(document: &Document, path: &Path) -> Notice {
             format::write_whole(path, |out| out.write_all(run.source.as_bytes())).map_err(|error| describe(&error))
         }
         _ => Export::of_path(path).map_err(|error| describe(&error)).and_then(|format| {
-            format.save(&document.trace, path, crate::report::svg::write).map_err(|error| describe(&error))
+            crate::report::export::save(format, &document.trace, path).map_err(|error| describe(&error))
         }),
     };
     written.map_or_else(Notice::Problem, |()| Notice::Done(format!("Wrote {}.", path.display())))

@@ -2,6 +2,7 @@
 
 mod chrome;
 mod command;
+mod exports;
 mod mutation;
 mod own_files;
 mod points;

@@ -114,7 +114,7 @@ fn an_inferred_time_is_marked_in_every_view_and_file() {
         (tables(&trace, false, "auto"), &["inferred (inferred)", "was worked out"]),
         (text(|out| report::json::write(&trace, out)), &[r#""gpu_inferred":true"#, r#""certainty":"inferred""#]),
         (text(|out| report::svg::write(&trace, out)), &["url(#inferred)", "≈300 µs"]),
-        (text(|out| cuwhy::format::csv::write(&trace, out)), &["source,inferred\n", "measured,true\n"]),
+        (text(|out| cuwhy::format::csv::write(&trace, out)), &["source,inferred,", "measured,true,"]),
         (text(|out| cuwhy::format::chrome::write(&trace, out)), &["its start was worked out"]),
     ];
     for (view, marks) in marks {

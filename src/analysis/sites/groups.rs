@@ -92,7 +92,8 @@ pub fn groups(trace: &Trace, by: By) -> Vec<Group> {
     groups
 }
 
-fn line_alone(place: SourcePlace) -> SourcePlace {
+/// A line of the user's is one row, whatever it calls.
+pub(crate) fn line_alone(place: SourcePlace) -> SourcePlace {
     if place.own.is_some() { SourcePlace { library: None, ..place } } else { place }
 }
 

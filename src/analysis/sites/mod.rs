@@ -12,6 +12,7 @@ mod outline;
 use foldhash::HashMap;
 
 pub use self::costs::Cost;
+pub(crate) use self::groups::line_alone;
 pub use self::groups::{By, Group, KernelClass, Key, groups};
 use self::nesting::Nesting;
 use self::outline::Outline;

@@ -82,8 +82,9 @@ impl Nesting {
             let mut links: HashMap<_, _> =
                 links.map(|link| ((link.backward_thread, link.backward.time), link)).collect();
             // The engine's span around a backward operator starts a little sooner, and also sums the gradients.
-            for pair in spans.chunk_by(|a, b| a.2 == b.2).flat_map(|run| run.windows(2)) {
-                let [(outer, _, thread, frame), (inner, ..)] = *pair else { continue };
+            let mut latest = HashMap::default();
+            for &(inner, _, thread, frame) in if links.is_empty() { &[][..] } else { &spans } {
+                let Some((outer, frame)) = latest.insert(thread, (inner, frame)) else { continue };
                 if let Some(&link) = links.get(&(thread, inner.start))
                     && outer.encloses(inner)
                     && Role::BackwardStep.fits(&tables.frames[frame.index()].function)

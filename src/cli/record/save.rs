@@ -10,7 +10,7 @@ use tempfile::TempPath;
 
 use crate::format::{self, Export, ReadError};
 use crate::record::{Capture, FileName, Origin, Outline};
-use crate::report::svg;
+use crate::report::export;
 use crate::trace::Trace;
 
 const EXTENSION: &str = "cuwhy";
@@ -92,7 +92,7 @@ impl Destination {
         let claimed = fs::create_dir_all(wanted.parent().unwrap_or(wanted))
             .and_then(|()| if self.replace { Ok(wanted.to_owned()) } else { claim(wanted) });
         let path = claimed.with_context(|| format!("can't save {wanted:?}"))?;
-        let written = format_of(&path).save(trace, &path, svg::write);
+        let written = export::save(format_of(&path), trace, &path);
         if written.is_err() && !self.replace {
             let _ = fs::remove_file(&path);
         }

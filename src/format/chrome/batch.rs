@@ -5,6 +5,7 @@ use indexmap::IndexSet;
 
 use super::description::Field;
 use super::leads::{After, Leads};
+use super::metadata::REPEAT;
 use super::points::{Point, Points};
 use super::scan::{self, Mode, Scanner, Stop, Within};
 use super::value;
@@ -176,7 +177,7 @@ impl Reader {
         let mut event = Event::default();
         self.key.clear();
         scanner.expect(b'{')?;
-        let (mut after, mut is_empty) = (After::default(), true);
+        let (mut after, mut is_empty, mut is_repeat) = (After::default(), true, false);
         while let Some(member) = self.members.next(&mut scanner, &mut after, Member::of)? {
             is_empty = false;
             if member == Member::Arguments && scanner.peek()? == b'{' {
@@ -193,11 +194,13 @@ impl Reader {
                 Member::Category => event.category = raw,
                 Member::Pid => event.pid = raw,
                 Member::Tid => event.tid = raw,
+                Member::Form if raw == REPEAT.as_bytes() => is_repeat = true,
                 Member::Form => Field::Form.append(raw, &mut self.key),
                 Member::Arguments | Member::Other => {}
             }
         }
         match *event.phase {
+            _ if is_repeat => self.events.count += 1,
             [b'"', phase, b'"'] => self.keep(phase, &event, mode),
             // XLA ends its array with `{}`.
             _ if is_empty => {}

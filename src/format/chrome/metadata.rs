@@ -19,6 +19,8 @@ use crate::trace::{Bytes, DeviceId, DeviceInfo, Meta, Nanos, Place, ProcessId, R
 pub const TRACE_EVENT: &str = "cuwhy_trace";
 pub const ROW_EVENT: &str = "cuwhy_row";
 pub const TABLE_EVENT: &str = "cuwhy_table";
+/// The `cuwhy` member of an event that only shows viewers what a table holds, as JSON text.
+pub const REPEAT: &str = "\"repeat\"";
 /// Version 1 wrote one of these for each row of what is now the table of dependencies.
 const DEPENDENCY_EVENT: &str = "cuwhy_dependency";
 

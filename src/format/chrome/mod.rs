@@ -17,7 +17,7 @@ mod scan;
 mod value;
 mod write;
 
-pub use write::write;
+pub use write::{write, write_with};
 
 use super::content::Content;
 use super::{Problem, ReadOptions};
