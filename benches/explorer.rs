@@ -15,14 +15,18 @@ use cuwhy::analysis::overlap;
 use cuwhy::internals::execution::Blocking;
 use cuwhy::internals::tui::keys::key_named;
 use cuwhy::internals::tui::{App, Background, Document, Theme};
-use cuwhy::trace::Trace;
+use cuwhy::trace::{
+    Counter, CounterId, DeviceId, Frame, Moment, ProcessId, Reading, Sample, SiteInterner, ThreadId, ThreadState, Trace,
+};
 use ratatui::backend::CrosstermBackend;
 use ratatui::layout::Rect;
 use ratatui::{Terminal, TerminalOptions, Viewport};
 use workload::Job;
 
-/// Ranks, and streams in each.
-const SHAPES: [(&str, u32, u64); 3] = [("8 streams", 1, 8), ("8 ranks", 8, 4), ("100 streams", 1, 100)];
+/// A name, ranks, and streams in each.
+const SHAPES: [(&str, u32, u64); 4] = [("8 streams", 1, 8), ("8 ranks", 8, 4), ("100 streams", 1, 100), SAMPLED];
+/// A tenth of its "spans" are samples, and a tenth are readings.
+const SAMPLED: (&str, u32, u64) = ("8 streams with samples and readings", 1, 8);
 /// Makes glibc hand freed lists back, so that the resident size counts only what is in use. It would slow the frames,
 /// so memory and time are measured in processes of their own.
 const GIVE_MEMORY_BACK: (&str, &str) = ("MALLOC_MMAP_THRESHOLD_", "32768");
@@ -44,8 +48,34 @@ fn main() -> Outcome {
     }
 }
 
-fn trace(spans: usize, ranks: u32, streams: u64) -> Trace {
-    Job { ranks, streams, depth: 1, names: 200, launches: 200, ..Job::training(spans) }.trace()
+fn trace(spans: usize, shape @ (_, ranks, streams): (&str, u32, u64)) -> Trace {
+    let rows = if shape == SAMPLED { spans / 10 } else { 0 };
+    let mut trace =
+        Job { ranks, streams, depth: 1, names: 200, launches: 200, ..Job::training(spans - 2 * rows) }.trace();
+    if rows > 0 {
+        add_samples_and_readings(&mut trace, rows as i64);
+    }
+    trace
+}
+
+/// Stacks of 12 frames. Each frame changes half as often as the one inside it, and the innermost with each sample.
+fn add_samples_and_readings(trace: &mut Trace, rows: i64) {
+    let (extent, mut interner) = (trace.extent().unwrap_or_default(), SiteInterner::default());
+    let (tables, length, mut random) = (&mut trace.tables, extent.duration() / rows, fastrand::Rng::with_seed(1));
+    let stack_of = |number: u32| {
+        let frame =
+            |depth: u32| Frame::parse(&format!("/job/model.py({}): layer_{depth}", 2 * depth + (number >> depth & 1)));
+        (0..12).rev().fold(None, |caller, depth| Some(interner.push(tables, caller, frame(depth))))
+    };
+    let stacks: Vec<_> = (0..1 << 12).map(stack_of).collect();
+    let (device, named) = (DeviceId(0), Counter::Named("loss".to_owned()));
+    tables.counters = vec![Counter::DeviceMemory(device), Counter::TensorMemory(device), named];
+    for (row, &stack) in (0..rows).zip(stacks.iter().cycle()) {
+        let start = Moment { process: ProcessId(0), time: extent.start + length * row };
+        let state = if random.u8(..8) == 0 { ThreadState::Asleep } else { ThreadState::Running };
+        tables.samples.push(Sample { start, length, thread: ThreadId(1), stack, state });
+        tables.readings.push(Reading { at: start, counter: CounterId(row as u32 % 3), value: random.u32(..).into() });
+    }
 }
 
 fn resident_bytes() -> Result<f64, Box<dyn Error>> {
@@ -92,9 +122,9 @@ impl Screen {
     }
 }
 
-fn measure_memory(spans: usize, (name, ranks, streams): (&str, u32, u64)) -> Outcome {
+fn measure_memory(spans: usize, shape @ (name, ..): (&str, u32, u64)) -> Outcome {
     let before = resident_bytes()?;
-    let mut screen = Screen::open(Document::new(trace(spans, ranks, streams)))?;
+    let mut screen = Screen::open(Document::new(trace(spans, shape)))?;
     let opened = (resident_bytes()? - before) / spans as f64;
     screen.press("b");
     screen.settle();
@@ -106,8 +136,8 @@ fn measure_memory(spans: usize, (name, ranks, streams): (&str, u32, u64)) -> Out
     Ok(())
 }
 
-fn measure_time(spans: usize, (name, ranks, streams): (&str, u32, u64)) -> Outcome {
-    let trace = trace(spans, ranks, streams);
+fn measure_time(spans: usize, shape @ (name, ..): (&str, u32, u64)) -> Outcome {
+    let trace = trace(spans, shape);
     let (blocking, splitting) = (Blocking::of(&trace), Instant::now());
     std::hint::black_box(overlap::whole(&trace, &blocking));
     let (splitting, indexing) = (splitting.elapsed(), Instant::now());
@@ -137,6 +167,10 @@ fn measure_time(spans: usize, (name, ranks, streams): (&str, u32, u64)) -> Outco
         "j j o O v d d l v",
         "Esc Esc & H t o D Enter 4",
         "j PgDn 5 j b b x x",
+        "Esc Esc Esc 0 t",
+        "j j → ← t",
+        "→ j w d 8",
+        "j → → 1 k k k k L L",
     ] {
         slowest_key = keys.split(' ').map(|key| (screen.press(key), key)).fold(slowest_key, Ord::max);
         slowest_key = slowest_key.max((screen.settle(), "while counting"));

@@ -24,11 +24,6 @@ pub fn cells(trace: &Trace, at: LaneRef, blocked: Option<&Lane>, viewport: &View
     let (lane, edges) = (at.get(trace), viewport.edges());
     let cut = Cut::new(lane, &edges);
     let blocked = blocked.map(|blocked| Cut::new(blocked, &edges));
-    let middles: Vec<Nanos> =
-        (0..viewport.columns).map(|column| cut.busy_before[column] + cut.busy(column) / 2).collect();
-    let but_the_last =
-        (0..viewport.columns).map(|column| cut.spans(column)).map(|spans| spans.start..spans.end.saturating_sub(1));
-    let mains = partition_points(but_the_last, |column, index| lane.total_before(index + 1) <= middles[column]);
     let cell = |(column, main): (usize, usize)| {
         let (spans, busy) = (cut.spans(column), cut.busy(column));
         let blocked = blocked.as_ref().map_or(Nanos::ZERO, |blocked| blocked.busy(column).min(busy));
@@ -36,7 +31,17 @@ pub fn cells(trace: &Trace, at: LaneRef, blocked: Option<&Lane>, viewport: &View
             || if blocked * 2 > busy { Class::Blocked } else { Class::of(trace.labels.get(lane.labels()[main])) };
         Cell { main: (!spans.is_empty()).then(|| (main, class())), spans, busy, blocked }
     };
-    mains.into_iter().enumerate().map(cell).collect()
+    cut.mains(lane).into_iter().enumerate().map(cell).collect()
+}
+
+/// The span that stands for each column, in a lane that is not one of the trace's.
+pub fn mains(lane: &Lane, viewport: &Viewport) -> Vec<Option<usize>> {
+    let cut = Cut::new(lane, &viewport.edges());
+    cut.mains(lane)
+        .into_iter()
+        .enumerate()
+        .map(|(column, main)| (!cut.spans(column).is_empty()).then_some(main))
+        .collect()
 }
 
 /// The busy time of a lane in each column, for a caller that needs no more.
@@ -63,6 +68,16 @@ impl Cut {
         };
         let (crossed, busy_before) = started.iter().zip(edges).map(at_edge).unzip();
         Self { started, crossed, busy_before }
+    }
+
+    /// The span at the middle of each column's busy time. It means nothing for a column that has no spans.
+    fn mains(&self, lane: &Lane) -> Vec<usize> {
+        let columns = 0..self.started.len() - 1;
+        let middles: Vec<Nanos> =
+            columns.clone().map(|column| self.busy_before[column] + self.busy(column) / 2).collect();
+        let but_the_last =
+            columns.map(|column| self.spans(column)).map(|spans| spans.start..spans.end.saturating_sub(1));
+        partition_points(but_the_last, |column, index| lane.total_before(index + 1) <= middles[column])
     }
 
     fn spans(&self, column: usize) -> Range<usize> {

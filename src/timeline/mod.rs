@@ -6,6 +6,7 @@
 mod class;
 mod coarse;
 mod grid;
+mod levels;
 mod matches;
 mod queue;
 mod rows;
@@ -18,7 +19,8 @@ mod viewport;
 
 pub use class::Class;
 pub use coarse::Coarse;
-pub use grid::{Cell, busy_times, cells};
+pub use grid::{Cell, busy_times, cells, mains};
+pub use levels::Levels;
 pub use matches::{Matches, Position, Sequence};
 pub use queue::Queues;
 pub use rows::{Group, LaneRef, Owner, Row, gpu_window, rows};

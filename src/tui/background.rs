@@ -114,4 +114,9 @@ impl<Question: PartialEq, T> Latest<Question, T> {
     pub fn get(&self) -> Option<&T> {
         self.running.as_ref().filter(|_| self.is_current)?.1.get()
     }
+
+    /// The same for a question that may not have been asked.
+    pub fn get_for(&self, question: &Question) -> Option<&T> {
+        self.running.as_ref().filter(|(asked, _)| asked == question)?.1.get()
+    }
 }

@@ -4,12 +4,16 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::counter::{CoarseCounters, coarse_counters};
+use super::flame::{Bar, Flame};
 use super::longest_blocked::LongestBlocked;
+use super::paths::{Libraries, Paths, SourceLine};
+use super::series::Series;
 use crate::analysis::overlap::{self, Split};
-use crate::execution::{Blocking, ThreadWaits};
-use crate::timeline::{self, Cell, Class, Group, LaneRef, Queues, Throughput, Viewport};
+use crate::execution::{Blocking, Role, ThreadWaits};
+use crate::timeline::{self, Cell, Class, Group, LaneRef, Owner, Queues, Throughput, Viewport};
 use crate::trace::{
-    Certainty, Gpus, Interval, LabelId, Layer, Nanos, Place, ProcessId, SpanRef, Trace, TrackKey, caption, printable,
+    Certainty, Frame, Gpus, Interval, Kind, Label, LabelId, Layer, Nanos, Place, ProcessId, SpanRef, Trace, TrackKey,
+    caption, printable,
 };
 
 #[derive(Debug)]
@@ -30,6 +34,13 @@ pub struct Document {
     pub(super) queues: Queues,
     pub(super) throughput: Throughput,
     pub(super) coarse: CoarseCounters,
+    /// Whether anything could make a call tree, and whether any of that is a line of the user's.
+    pub(super) has_stacks: bool,
+    pub(super) has_lines: bool,
+    /// Of the trace's own stacks, if it has samples.
+    pub(super) paths: Paths,
+    pub(super) flames: Vec<Flame>,
+    pub(super) series: Vec<Series>,
     /// By process.
     overlaps: Vec<overlap::Index>,
     captions: Vec<OnceLock<String>>,
@@ -46,7 +57,10 @@ impl Document {
             ([only], None) => only.columns(&trace, &blocking, &[extent.start, extent.end])[0],
             _ => overlap::whole(&trace, &blocking),
         };
-        let groups = timeline::rows(&trace);
+        let is_sampled = !trace.tables.samples.is_empty();
+        let paths = if is_sampled { Paths::of(&trace.tables, Libraries::Folded) } else { Paths::default() };
+        let flames = Flame::all_of(&trace, &paths, extent);
+        let groups = with_sampled_threads(timeline::rows(&trace), &trace, &flames);
         let has_bounds = trace.labels.iter().any(|(_, label)| label.certainty == Certainty::Bound);
         let document = Self {
             coarse: Vec::new(),
@@ -54,6 +68,11 @@ impl Document {
             extent,
             opening: timeline::gpu_window(&trace).unwrap_or_default(),
             lanes: groups.iter().flat_map(|group| &group.rows).map(|row| row.lane).collect(),
+            has_stacks: trace.run.is_none() && has_stacks(&trace),
+            has_lines: trace.run.is_none() && has_lines(&trace),
+            series: Series::all_of(&trace, &groups, extent),
+            paths,
+            flames,
             groups,
             split,
             has_bounds,
@@ -85,6 +104,19 @@ impl Document {
 
     pub(super) fn time(&self, span: SpanRef) -> Interval {
         self.trace.span(span).time
+    }
+
+    pub(super) fn bar_time(&self, bar: Bar) -> Interval {
+        self.flames[bar.flame].lane(bar.row).time(bar.index)
+    }
+
+    pub(super) fn flame_of(&self, group: &Group) -> Option<usize> {
+        let owners = |flame: &Flame| (flame.process, Owner::Thread(flame.thread));
+        self.flames.binary_search_by_key(&(group.process, group.owner), owners).ok()
+    }
+
+    pub(super) fn is_sampled(&self, process: ProcessId) -> bool {
+        self.flames.iter().any(|flame| flame.process == process)
     }
 
     pub(super) fn key(&self, span: SpanRef) -> TrackKey {
@@ -216,4 +248,30 @@ impl Document {
             if self.processes().len() > 1 { format!("{}, ", self.process_title(key.process)) } else { String::new() };
         format!("{prefix}{}", printable(&place))
     }
+}
+
+/// A thread that was only sampled has a group too, with no rows of spans.
+fn with_sampled_threads(mut groups: Vec<Group>, trace: &Trace, flames: &[Flame]) -> Vec<Group> {
+    groups.extend(flames.iter().map(|&Flame { process, thread, .. }| {
+        let title = printable(&trace.meta.process(process).thread_name(thread)).into_owned();
+        Group { process, owner: Owner::Thread(thread), title, rows: Vec::new() }
+    }));
+    groups.sort_by_key(|group| (group.process, group.owner));
+    groups.dedup_by_key(|group| (group.process, group.owner));
+    groups
+}
+
+fn has_stacks(trace: &Trace) -> bool {
+    let is_frame = |label: &Label| match label.kind {
+        Kind::Range => Role::PyTorchOperator.fits(trace.labels.name(label.name)),
+        kind => matches!(kind, Kind::PythonFrame | Kind::Operator),
+    };
+    !trace.tables.stacks.is_empty() || trace.labels.iter().any(|(_, label)| is_frame(label))
+}
+
+fn has_lines(trace: &Trace) -> bool {
+    let functions = trace.labels.iter().filter(|(_, label)| label.kind == Kind::PythonFrame);
+    let mut functions = functions.map(|(_, label)| Frame::of_python_span(trace.labels.name(label.name)));
+    trace.tables.frames.iter().any(|frame| SourceLine::of(frame).is_some())
+        || functions.any(|frame| SourceLine::of(&frame).is_some())
 }

@@ -157,17 +157,26 @@ impl App {
     }
 
     pub(super) fn edit(&mut self) -> Option<Effect> {
+        if let Some(view) = self.view.as_mut().filter(|view| view.pane().document.has_lines) {
+            let line = view.line_to_edit().map_err(|problem| self.warn(problem)).ok()?;
+            return Some(Effect::Edit { file: PathBuf::from(&*line.file), line: line.number });
+        }
         let input = self.experiment.as_ref()?.input.as_ref();
         let Some(file) = input.and_then(Input::scenario_file) else {
             self.warn(match input {
                 Some(input) if input.is_scenario() => {
                     "A built-in scenario has no file. Export it as NAME.ron with E first."
                 }
-                _ => "Only a scenario's file can be edited.",
+                _ => "This trace names no source file.",
             });
             return None;
         };
         Some(Effect::Edit { file: file.to_owned(), line: self.view.as_ref().map_or(1, |view| view.panel.source_line) })
+    }
+
+    /// To be called when the editor has closed.
+    pub fn edited(&mut self) {
+        self.view.iter_mut().for_each(View::read_source_again);
     }
 
     pub(super) fn compare_with_last(&mut self) {

@@ -53,6 +53,7 @@ pub enum Action {
     Sort,
     ReverseSort,
     Enter,
+    Tree,
     Rerun,
     SetParameter,
     Edit,
@@ -88,7 +89,7 @@ const fn bind(actions: &'static [(Action, &'static [&'static str])], does: &'sta
 use Action::*;
 use Way::{Back, Forward};
 
-pub const SECTIONS: [Section; 7] = [
+pub const SECTIONS: [Section; 8] = [
     Section {
         title: "Move",
         bindings: &[
@@ -162,11 +163,19 @@ pub const SECTIONS: [Section; 7] = [
         ],
     },
     Section {
+        title: "Tree and Source",
+        bindings: &[
+            bind(&[(Tree, &["t"])], "Call tree; top-down or bottom-up"),
+            bind(&[(Step(Back), &["←"]), (Step(Forward), &["→"])], "Close, open a row; go by a line's cost"),
+            bind(&[(FoldGroup, &["z"])], "Show or fold the tree's library frames"),
+        ],
+    },
+    Section {
         title: "Experiment",
         bindings: &[
             bind(&[(Rerun, &["r"])], "Run or read again"),
             bind(&[(SetParameter, &[":"])], "Change a parameter and rerun"),
-            bind(&[(Edit, &["e"])], "Open $EDITOR at the step"),
+            bind(&[(Edit, &["e"])], "Open $EDITOR at the step or line"),
             bind(&[(Export, &["E"])], "Export"),
             bind(&[(CompareWithLast, &["C"])], "Compare with the run before"),
             bind(&[(Align, &["A"])], "Align at the selection, or the start"),

@@ -5,15 +5,20 @@
 
 mod app;
 mod background;
+mod costs;
 mod counter;
 mod document;
 mod experiment;
+mod flame;
 pub mod keys;
 mod loading;
 mod longest_blocked;
 mod output;
 mod panels;
+mod paths;
 mod prompt;
+mod series;
+mod source_file;
 mod state;
 mod terminal;
 mod theme;

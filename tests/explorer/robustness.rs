@@ -6,12 +6,14 @@ use cuwhy::internals::tui::{Colors, Document, Theme};
 use cuwhy::trace::Trace;
 
 use crate::fixtures::{awkward, ranks, training_step};
+use crate::program::program;
 use crate::screen::{Screen, simulated};
 
 fn screens() -> Vec<Screen> {
     vec![
         Screen::of(Trace::default()),
         Screen::of(awkward()),
+        Screen::of(program("/\x1b[2J\u{202e}/核\x07.py".as_ref())),
         Screen::themed(ranks(3, 12), Theme { colors: Colors::None, is_ascii: true, ..Theme::default() }),
         Screen::new(|app| app.show(Document::new(training_step(900)), Some(Document::new(awkward())))),
         Screen::new(|app| app.open(simulated("pipeline-pageable"))),
@@ -52,7 +54,7 @@ fn random_keys_and_mouse_never_panic() {
     for seed in 0..std::env::var("CUWHY_SEEDS").map_or(1, |count| count.parse().unwrap()) {
         let mut random = fastrand::Rng::with_seed(seed);
         // The gallery's larger scenarios would only make this slow.
-        for mut screen in screens().into_iter().take(5) {
+        for mut screen in screens().into_iter().take(6) {
             for _ in 0..400 {
                 let area = screen.buffer.area;
                 assert_is_text(match random.u8(..40) {

@@ -144,6 +144,20 @@ fn an_editor_gets_the_terminal_and_its_save_reruns() {
 }
 
 #[test]
+fn a_path_from_a_trace_reaches_the_editor_as_one_argument_and_no_option() {
+    let (folder, name) = (tempfile::tempdir().unwrap(), "-c x; $(y).py");
+    std::fs::write(folder.path().join(name), crate::program::SOURCE).unwrap();
+    let file = std::fs::File::create(folder.path().join("run.cuwhy")).unwrap();
+    cuwhy::format::native::write(&crate::program::program(name.as_ref()), &mut &file).unwrap();
+    let mut command = cuwhy(&["run.cuwhy"]);
+    command.cwd(folder.path());
+    command.env("EDITOR", r#"sh -c 'echo "$# words: $1 <${2%%[!/]*}|${2##*/}>"; read _; echo edited >>"$2"' editor"#);
+    let mut pty = Pty::start(command, 100, 40);
+    pty.wait_for("Source").send("8").wait_for("model(images)").send("e").wait_for("2 words: +3 </|-c x; $(y).py>");
+    pty.send("\n").wait_for("8  edited");
+}
+
+#[test]
 fn it_writes_nothing_while_idle() {
     let mut pty = opened(cuwhy(&["pipeline"]));
     pty.wait_for("passed");

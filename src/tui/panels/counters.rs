@@ -1,4 +1,4 @@
-//! The rows that sum others up: overlap, queue depth, copy throughput and a folded GPU.
+//! The rows that sum others up: overlap, queue depth, copy throughput and a folded GPU. Also memory and counters.
 
 use ratatui::layout::Rect;
 use ratatui::style::Style;
@@ -11,6 +11,7 @@ use crate::timeline::{Class, LaneRef, Viewport};
 use crate::trace::{Nanos, ProcessId, percent};
 use crate::tui::counter::Counter;
 use crate::tui::document::Document;
+use crate::tui::series::Series;
 use crate::tui::state::Content;
 use crate::tui::theme::{Colors, Emphasis, Role, Theme};
 
@@ -40,7 +41,7 @@ pub fn draw(
             let top = (highest(&running) - 1e-6).ceil().max(1.0);
             (running, top, None, theme.paint(Class::Kernel, 0, Emphasis::Normal).mark)
         }
-        Content::Spans(_) | Content::Overlap(_) => return None,
+        _ => return None,
     };
     (area.x..area.right()).zip(values).for_each(|(x, value)| canvas.glyph(x, area.y, low_level(value / top), style));
     if let Content::Running { work, notes } = content {
@@ -50,6 +51,23 @@ pub fn draw(
         draw_doubt(canvas, area, document, notes, Class::Unrecorded, viewport);
     }
     scale
+}
+
+/// Each column has its peak. Gives the scale, which starts at 0 unless a value in sight is below that.
+pub fn draw_series(canvas: &mut Canvas, area: Rect, series: &Series, viewport: &Viewport) -> Option<String> {
+    let peaks = series.levels.peaks(viewport);
+    let known = || peaks.iter().flatten().copied();
+    let (bottom, top) = (known().fold(0.0, f64::min), known().reduce(f64::max)?.max(0.0));
+    let style = canvas.theme.text(Role::Overview);
+    for (x, peak) in (area.x..area.right()).zip(&peaks) {
+        // A value that is known is never drawn as nothing, even 0.
+        let share = peak.map_or(0.0, |peak| ((peak - bottom) / (top - bottom)).max(1e-9));
+        canvas.glyph(x, area.y, low_level(share), style);
+    }
+    Some(match bottom < 0.0 {
+        true => format!("{} to {}", series.in_words(bottom), series.in_words(top)),
+        false => format!("0–{}", series.in_words(top)),
+    })
 }
 
 /// A height would claim a count where a bound or unrecorded work leaves it open.

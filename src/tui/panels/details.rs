@@ -5,22 +5,34 @@ use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
 use super::canvas::{Canvas, Prose, rate};
+use super::host;
 use super::why::title;
+use crate::analysis::sites::Sites;
 use crate::report::{counted, cut};
 use crate::timeline::instant_label;
-use crate::trace::{Api, Bytes, Certainty, Kind, Label, Memory, Nanos, Place, ReadResult, Shape, SpanRef, Trace};
+use crate::trace::{
+    Api, Bytes, Certainty, Frame, Kind, Label, Layer, Memory, Nanos, Place, Position, ReadResult, Shape, SpanRef,
+    StackId, Trace,
+};
 use crate::tui::document::Document;
 use crate::tui::state::{Pane, Tab, View};
+
+/// No more frames or enclosing spans than this are listed.
+const DEEPEST: usize = 200;
 
 /// Gives the scroll that was possible.
 pub fn draw(canvas: &mut Canvas, area: Rect, view: &View, scroll: usize) -> usize {
     let (pane, mut prose) = (view.pane(), Prose::new(canvas, area));
-    match pane.selected {
-        Some(span) => {
+    match (pane.selected, pane.sampled) {
+        (Some(span), _) => {
             prose.lines.extend((view.panel.tab == Tab::Details).then(|| title(canvas, &pane.document, span)));
             about_span(&mut prose, pane, span);
         }
-        None => about_trace(&mut prose, &pane.document.trace),
+        (_, Some(bar)) => {
+            prose.lines.extend((view.panel.tab == Tab::Details).then(|| host::bar_title(canvas, &pane.document, bar)));
+            host::bar_details(&mut prose, pane, bar);
+        }
+        _ => about_trace(&mut prose, &pane.document.trace),
     }
     canvas.page(area, &prose.lines, scroll)
 }
@@ -84,9 +96,12 @@ fn about_span(prose: &mut Prose, pane: &Pane, at: SpanRef) {
     let [start, end] = [time.start, time.end].map(|instant| instant_label(instant, Nanos(1)));
     prose.field("time", &format!("{start} to {end} ({})", instant_label(time.duration(), Nanos(1))));
     trace.label(&span).certainty.caveat().into_iter().for_each(|caveat| prose.field("timing", caveat));
-    about_shape(prose, trace, trace.label(&span), time.duration());
     let is_on_gpu = matches!(document.key(at).place, Place::Stream(_));
     let call = pane.linked.first().copied().filter(|_| is_on_gpu);
+    let mut enclosing = document.enclosing(call.unwrap_or(at));
+    let found = pane.sites().and_then(|sites| Some((sites, sites.stack_of(trace, at)?)));
+    found.into_iter().for_each(|(sites, stack)| about_site(prose, trace, sites, stack, &enclosing));
+    about_shape(prose, trace, trace.label(&span), time.duration());
     match call {
         Some(call) => {
             prose.field("launched by", &format!("{}, {}", document.caption_of(call), queued(document, call, at)))
@@ -108,7 +123,14 @@ fn about_span(prose: &mut Prose, pane: &Pane, at: SpanRef) {
     if trace.name(&span) != document.caption_of(at) {
         prose.field("full name", trace.name(&span));
     }
-    for (depth, outer) in document.enclosing(call.unwrap_or(at)).into_iter().take(200).enumerate() {
+    let site = trace.label(&span).site;
+    // A stack of operators alone would only repeat the spans that it was made from.
+    let stack: Vec<&Frame> = match found.filter(|&(sites, stack)| sites.place(stack).is_some()) {
+        Some((sites, stack)) => sites.frames(stack).take(DEEPEST).collect(),
+        None => site.into_iter().flat_map(|site| trace.tables.frames_of(site)).take(DEEPEST).collect(),
+    };
+    enclosing.retain(|&outer| stack.is_empty() || document.key(outer).layer != Layer::PythonFrames);
+    for (depth, outer) in enclosing.into_iter().take(DEEPEST).enumerate() {
         let outer = trace.span(outer);
         prose.field(
             if depth == 0 { "inside" } else { "" },
@@ -117,8 +139,7 @@ fn about_span(prose: &mut Prose, pane: &Pane, at: SpanRef) {
     }
     let id_name = if trace.run.is_some() { "step" } else { "correlation" };
     span.correlation.into_iter().for_each(|id| prose.field(id_name, &id.get().to_string()));
-    let site = trace.label(&span).site;
-    for (depth, frame) in site.into_iter().flat_map(|site| trace.tables.frames_of(site)).enumerate() {
+    for (depth, frame) in stack.into_iter().enumerate() {
         prose.field(if depth == 0 { "stack" } else { "" }, &frame.to_string());
     }
     let arguments = span.arguments.into_iter().flat_map(|id| trace.arguments.get(id));
@@ -130,6 +151,22 @@ fn about_span(prose: &mut Prose, pane: &Pane, at: SpanRef) {
             other => prose.field(&name, &other.to_string()),
         }
     }
+}
+
+fn about_site(prose: &mut Prose, trace: &Trace, sites: &Sites, stack: StackId, enclosing: &[SpanRef]) {
+    if let Some(place) = sites.place(stack) {
+        let is_rough = place.own.as_ref().is_some_and(|own| matches!(own.position, Position::PythonFunction(_)));
+        prose.field("place", &format!("{place}{}", if is_rough { "; lines are where functions start" } else { "" }));
+    }
+    if let Some(operator) = sites.operator(stack) {
+        // PyTorch's profiler gives shapes as an argument of the operator's span.
+        let span = enclosing.iter().map(|&at| trace.span(at)).find(|span| trace.name(span) == operator.function);
+        let arguments = span.filter(|_| operator.file.is_empty()).and_then(|span| span.arguments);
+        let shapes =
+            arguments.into_iter().flat_map(|id| trace.arguments.get(id)).find(|(name, _)| name == "Input Dims");
+        prose.field("operator", &format!("{operator}{}", shapes.map(|(_, it)| format!(" {it}")).unwrap_or_default()));
+    }
+    sites.module_path(stack).iter().for_each(|module| prose.field("module", module));
 }
 
 fn about_shape(prose: &mut Prose, trace: &Trace, label: &Label, duration: Nanos) {

@@ -17,6 +17,7 @@ use crate::tui::theme::Role;
 type Hint = (&'static [Action], &'static str);
 
 const ROWS: &[Action] = &[Action::Row(Back), Action::Row(Forward)];
+const SIDEWAYS: &[Action] = &[Action::Step(Back), Action::Step(Forward)];
 
 pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) {
     let status = app.view.as_ref().map(|view| status(canvas, view, app.prompt.is_some())).unwrap_or_default();
@@ -75,14 +76,20 @@ fn hints(app: &App) -> Vec<Hint> {
     let experiment = app.experiment.as_ref();
     let reruns = experiment.is_some_and(|experiment| experiment.is_scenario);
     let (in_list, has_selection) = (view.panel.focus == Focus::List, view.pane().selected.is_some());
+    let in_tree = in_list && view.panel.tab == Tab::Tree;
     let has_parameters = view.pane().document.trace.run.as_ref().is_some_and(|run| !run.parameters.is_empty());
-    let candidates: [(bool, Hint); 22] = [
+    let candidates: [(bool, Hint); 27] = [
         (view.measures.anchor.is_some(), (&[Action::Area], "end the area")),
         (view.measures.area.is_some(), (&[Action::Mark], "mark")),
         (view.search.is_some(), (&[Action::Hit(Forward), Action::Hit(Back)], "hits")),
         (in_list, (ROWS, "row")),
+        (in_tree, (SIDEWAYS, "fold")),
+        (in_tree, (&[Action::Tree], "turn over")),
+        (in_tree, (&[Action::FoldGroup], "libraries")),
+        (in_list && view.shows_program(), (SIDEWAYS, "by cost")),
+        (in_list && view.shows_program(), (&[Action::Edit], "edit")),
         (in_list, (&[Action::Enter], "show")),
-        (in_list && view.panel.tab == Tab::Summary, (&[Action::Sort], "sort")),
+        (in_tree || (in_list && view.panel.tab == Tab::Summary), (&[Action::Sort], "sort")),
         (in_list && view.panel.tab == Tab::Findings, (&[Action::Predict], "if fixed")),
         (in_list, (&[Action::Escape], "timeline")),
         (view.second.is_some() && has_selection, (&[Action::Align], "align")),
@@ -120,7 +127,7 @@ fn draw_hints(canvas: &mut Canvas, area: Rect, app: &App) {
         .into_iter()
         .flat_map(|hint| line(canvas, hint))
         .collect();
-    let always = if app.help.is_some() { Line::default() } else { always };
+    let mut always = if app.help.is_some() { Line::default() } else { always };
     let mut rest = area;
     for hint in hints(app) {
         let hint = line(canvas, hint);
@@ -128,5 +135,7 @@ fn draw_hints(canvas: &mut Canvas, area: Rect, app: &App) {
             rest = canvas.line(rest, &hint);
         }
     }
-    canvas.line(Rect { width: rest.width + 2, ..rest }.intersection(canvas.buffer.area), &always);
+    // The last hint's margin needs no room.
+    always.spans.last_mut().into_iter().for_each(|last| last.content = last.content.trim_end().to_owned().into());
+    canvas.line(rest, &always);
 }

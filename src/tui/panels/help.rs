@@ -6,8 +6,9 @@ use ratatui::text::{Line, Span};
 use super::bars::pattern;
 use super::canvas::{Canvas, keep, skip};
 use super::counters::Overlap;
+use super::flame::look;
 use crate::timeline::Class;
-use crate::trace::Direction;
+use crate::trace::{Direction, ThreadState};
 use crate::tui::keys::{Binding, SECTIONS};
 use crate::tui::theme::{Emphasis, Role};
 
@@ -97,6 +98,11 @@ fn legend(canvas: &Canvas) -> Vec<Line<'static>> {
         entry(canvas, mark("◇", Emphasis::Linked), "its call, GPU work or pair; a hit"),
         entry(canvas, vec![canvas.span("╱╱╱╱╱╱╱╱", Role::Rule)], "left out by --range"),
     ]);
+    lines.push(entry(canvas, vec![canvas.span("(code..)", Role::Faint)], "sampled code: its times are estimates"));
+    for state in [ThreadState::Asleep, ThreadState::WaitingForInterpreterLock, ThreadState::CollectingGarbage] {
+        let (glyph, role, name) = look(state);
+        lines.push(entry(canvas, vec![canvas.span(glyph.to_string().repeat(8), role)], name));
+    }
     for state in Overlap::ALL {
         let (glyph, style) = state.look(&theme);
         lines.push(entry(

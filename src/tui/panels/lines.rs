@@ -5,7 +5,7 @@ use ratatui::style::{Color, Modifier};
 use unicode_width::UnicodeWidthStr;
 
 use super::canvas::{Canvas, inset, keep, row, skip};
-use super::{bars, counters, header};
+use super::{bars, counters, flame, header};
 use crate::report::cut;
 use crate::trace::Layer;
 use crate::tui::state::{Content, Focus, Line, PaneRegions, Second, View};
@@ -37,6 +37,15 @@ pub fn draw(canvas: &mut Canvas, view: &View, index: usize) {
             }
             Content::Overlap(process) => {
                 counters::draw_overlap(canvas, axis, &pane.document, *process, &viewport);
+                None
+            }
+            &Content::Sampled(number, row) => {
+                flame::draw(canvas, axis, view, index, (number, row));
+                None
+            }
+            Content::Series(series) => counters::draw_series(canvas, axis, &pane.document.series[*series], &viewport),
+            Content::Counters(names) => {
+                canvas.text(axis, names, Role::Faint);
                 None
             }
             counter => counters::draw(canvas, axis, &pane.document, counter, &viewport),
@@ -147,7 +156,7 @@ fn draw_backdrop(canvas: &mut Canvas, axis: Rect, view: &View, index: usize) {
     let area = view.measures.area.map(|area| viewport.columns_of(area)).unwrap_or_default();
     let cursor = view
         .cursor
-        .filter(|_| view.pane().selected.is_none() && area.is_empty())
+        .filter(|_| view.pane().selected_time().is_none() && area.is_empty())
         .and_then(|cursor| viewport.column_of(cursor));
     for (column, x) in (axis.x..axis.right()).enumerate() {
         let glyph = match pane.document.is_left_out(pane.in_trace(viewport.time_of(column))) {

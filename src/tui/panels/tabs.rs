@@ -3,25 +3,26 @@
 use ratatui::layout::Rect;
 
 use super::canvas::{Canvas, inset, keep, row, skip};
-use super::{details, diff, findings, listing, source, summary, why};
+use super::{details, diff, findings, listing, program, source, summary, tree, why};
 use crate::tui::state::{Tab, View};
 use crate::tui::theme::Role;
 
 /// From this width on, the Why tab has the details beside it.
 const TWO_PANELS: u16 = 150;
 
-/// In full, and for a narrow screen.
-fn names(tab: Tab) -> [&'static str; 2] {
+/// In full, and for ever narrower screens.
+fn names(tab: Tab) -> [&'static str; 3] {
     match tab {
-        Tab::Why => ["Why"; 2],
-        Tab::Details => ["Details"; 2],
-        Tab::Findings => ["Findings"; 2],
-        Tab::GpuTrace => ["GPU trace", "GPU"],
-        Tab::ApiTrace => ["API trace", "API"],
-        Tab::Summary => ["Summary"; 2],
-        Tab::Source => ["Source"; 2],
-        Tab::Diff => ["Diff"; 2],
-        Tab::Output => ["Output"; 2],
+        Tab::Why => ["Why"; 3],
+        Tab::Details => ["Details"; 3],
+        Tab::Findings => ["Findings"; 3],
+        Tab::GpuTrace => ["GPU trace", "GPU", "GPU"],
+        Tab::ApiTrace => ["API trace", "API", "API"],
+        Tab::Summary => ["Summary", "Summary", "Sum"],
+        Tab::Tree => ["Tree"; 3],
+        Tab::Source => ["Source"; 3],
+        Tab::Diff => ["Diff"; 3],
+        Tab::Output => ["Output"; 3],
     }
 }
 
@@ -45,6 +46,8 @@ pub fn draw(canvas: &mut Canvas, view: &mut View) {
         Tab::Findings => (view.panel.drawn_rows, view.panel.scroll) = findings::draw(canvas, area, view),
         Tab::GpuTrace | Tab::ApiTrace => view.panel.drawn_rows = listing::draw(canvas, area, view),
         Tab::Summary => view.panel.drawn_rows = summary::draw(canvas, area, view),
+        Tab::Tree => view.panel.drawn_rows = tree::draw(canvas, area, view),
+        Tab::Source if view.shows_program() => view.panel.drawn_rows = program::draw(canvas, area, view),
         Tab::Source => view.panel.drawn_rows = source::draw(canvas, area, view),
         Tab::Diff => view.panel.drawn_rows = diff::draw(canvas, area, view),
         Tab::Output => view.panel.scroll = draw_output(canvas, area, view),
@@ -56,11 +59,11 @@ fn draw_bar(canvas: &mut Canvas, view: &mut View) {
     canvas.fill(area, '─', canvas.theme.text(Role::Rule));
     let fits =
         |form: usize| tabs.iter().map(|&tab| names(tab)[form].len() + 4).sum::<usize>() < usize::from(area.width);
-    let mut rest = skip(area, 1);
+    let (form, mut rest) = ((0..3).find(|&form| fits(form)), skip(area, 1));
     view.panel.drawn_tabs.clear();
     for (number, &tab) in (1..).zip(&tabs) {
         let (start, is_open) = (rest, tab == view.panel.tab);
-        let name = if fits(1) || is_open { format!("{} ", names(tab)[usize::from(!fits(0))]) } else { String::new() };
+        let name = form.or(is_open.then_some(1)).map(|form| format!("{} ", names(tab)[form])).unwrap_or_default();
         rest = canvas.text(rest, &format!(" {number} "), Role::Key);
         rest = canvas.text(rest, &name, Role::Plain);
         if is_open {

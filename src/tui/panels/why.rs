@@ -8,43 +8,56 @@ use super::canvas::{Canvas, Prose};
 use super::counters::Overlap;
 use super::details::{chain, queued, work_launched};
 use super::findings::headline_of;
+use super::host;
 use crate::analysis::overlap::{Gpu, Host, Split};
 use crate::report::explain::{check_in_words, headline, why};
 use crate::report::{counted, cut};
-use crate::timeline::Class;
+use crate::timeline::{Class, Viewport};
 use crate::trace::{Check, Interval, Nanos, Place, Source, SpanRef, Verdict, percent};
 use crate::tui::document::Document;
-use crate::tui::state::{Pane, View};
+use crate::tui::series::Series;
+use crate::tui::state::{Content, Gap, Pane, View};
 use crate::tui::theme::Role;
 
 /// Gives the scroll that was possible.
 pub fn draw(canvas: &mut Canvas, area: Rect, view: &View, scroll: usize) -> usize {
     let (pane, mut prose) = (view.pane(), Prose::new(canvas, area));
-    match (view.measures.area, pane.selected) {
-        (Some(area), _) => about_area(canvas, &mut prose, pane, area),
-        (_, Some(span)) => about_span(canvas, &mut prose, view, span),
-        _ => match view.cursor.and_then(|cursor| gap_at(pane, cursor)) {
-            Some((gap, next)) => {
-                prose.paragraph(&format!("A gap of {}, ended by:", gap.duration()), Role::Strong);
-                about_span(canvas, &mut prose, view, next);
-            }
-            None => about_run(canvas, &mut prose, view),
-        },
+    let current = pane.outline.lines.get(pane.outline.current).map(|line| &line.content);
+    if let Some(area) = view.measures.area {
+        about_area(canvas, &mut prose, pane, area);
+    } else if let Some(span) = pane.selected {
+        about_span(canvas, &mut prose, view, span);
+    } else if let Some((bar, stretch)) = pane.sampled.zip(view.stretch()) {
+        prose.lines.push(host::bar_title(canvas, &pane.document, bar));
+        host::describe(&mut prose, view, stretch);
+    } else if let Some(gap) = view.gap() {
+        about_gap(canvas, &mut prose, view, gap);
+    } else if let (Some(&Content::Series(series)), Some(cursor)) = (current, view.cursor) {
+        about_series(&mut prose, &pane.document.series[series], pane.in_trace(view.column_at(cursor)));
+    } else {
+        about_run(canvas, &mut prose, view);
     }
     canvas.page(area, &prose.lines, scroll)
 }
 
-/// The idle stretch of the current stream at the cursor, and the operation that ends it.
-fn gap_at(pane: &Pane, cursor: Nanos) -> Option<(Interval, SpanRef)> {
-    let (at, document) = (pane.outline.lane()?, &pane.document);
-    document.trace.track(at.track).key.operations_of()?;
-    let lane = at.get(&document.trace);
-    let next = lane.starts().partition_point(|&start| start <= cursor + pane.origin);
-    let start = next.checked_sub(1).map_or(document.extent.start, |last| lane.time(last).end);
-    let gap = Interval::new(start, *lane.starts().get(next)?);
-    // What a selection left out is no part of a gap.
-    let known = document.covered(gap).last().filter(|known| known.contains(cursor + pane.origin))?;
-    Some((known, at.span(next)))
+fn about_gap(canvas: &Canvas, prose: &mut Prose, view: &View, gap: Gap) {
+    match view.stretch() {
+        Some(stretch) => {
+            prose.paragraph(&format!("A gap of {}.", gap.time.duration()), Role::Strong);
+            host::describe(prose, view, stretch);
+            prose.paragraph("It was ended by:", Role::Faint);
+        }
+        None => prose.paragraph(&format!("A gap of {}, ended by:", gap.time.duration()), Role::Strong),
+    }
+    about_span(canvas, prose, view, gap.ended_by);
+}
+
+fn about_series(prose: &mut Prose, series: &Series, column: Interval) {
+    let in_words = |peak: Option<f64>| peak.map_or("not known".to_owned(), |value| series.in_words(value));
+    prose.paragraph(&series.title, Role::Strong);
+    prose.field("this column", &in_words(series.levels.peaks(&Viewport::fit(column, 1))[0]));
+    prose.field("whole run", &in_words(series.levels.peak()));
+    prose.paragraph("Each is the highest reading.", Role::Faint);
 }
 
 pub fn title(canvas: &Canvas, document: &Document, span: SpanRef) -> Line<'static> {

@@ -34,8 +34,10 @@ impl View {
     /// `body` lies between the header and the footer.
     pub fn lay_out(&mut self, body: Rect) {
         let lines = self.panes.iter().flat_map(|pane| &pane.document.groups);
+        let series = self.panes.iter().flat_map(|pane| pane.document.series.iter().take(200));
         let widest = lines
             .flat_map(|group| group.rows.iter().take(200).map(|row| group.title.width() + row.title.width() + 6))
+            .chain(series.map(|series| series.title.width() + 16))
             .max()
             .unwrap_or(0);
         let gutter = (widest.clamp(20, 34) as u16).min(body.width / 8 + 10).min(body.width / 3);

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::View;
 use super::summary::{Column, Summary};
+use super::tree::TreeChoices;
 use crate::timeline::{LaneRef, Position, Sequence};
 use crate::trace::{CallId, Correlation, Interval, SpanRef};
 use crate::tui::background::Latest;
@@ -18,6 +19,7 @@ pub enum Tab {
     GpuTrace,
     ApiTrace,
     Summary,
+    Tree,
     Source,
     Diff,
     Output,
@@ -54,6 +56,7 @@ pub struct Panel {
     pub source_line: u32,
     pub order: Order,
     pub summary: Latest<(u64, Option<Interval>), Summary>,
+    pub tree: TreeChoices,
     /// As last drawn: the columns of each tab's name.
     pub drawn_tabs: Vec<(Range<u16>, Tab)>,
     /// As last drawn: screen rows, each with the move in the list that leads to it.
@@ -77,14 +80,16 @@ impl Panel {
     }
 }
 
-fn moved(place: usize, by: i64, count: usize) -> usize {
+pub(super) fn moved(place: usize, by: i64, count: usize) -> usize {
     place.saturating_add_signed(by as isize).min(count.saturating_sub(1))
 }
 
 impl View {
     pub fn tabs(&self) -> Vec<Tab> {
+        let document = &self.pane().document;
         let optional = [
-            (Tab::Source, self.pane().document.trace.run.is_some()),
+            (Tab::Tree, document.has_stacks),
+            (Tab::Source, document.trace.run.is_some() || document.has_lines),
             (Tab::Diff, self.has_diff()),
             (Tab::Output, self.output.is_some()),
         ];
@@ -100,6 +105,7 @@ impl View {
 
     pub(super) fn open_tab(&mut self, tab: Tab) {
         (self.panel.tab, self.panel.scroll) = (tab, 0);
+        self.read_source_again();
         self.panel.focus = if matches!(tab, Tab::Why | Tab::Details) { Focus::Timeline } else { Focus::List };
         if self.panel.size == PanelSize::Hidden {
             self.panel.size = PanelSize::Normal;
@@ -127,7 +133,18 @@ impl View {
 
     /// Moves in a list and selects the span of the row reached; scrolls any other tab.
     pub(super) fn move_in_list(&mut self, by: i64) {
-        let span = match self.panel.tab {
+        if let Some(span) = self.reach_row(by).filter(|_| !self.lists_code()) {
+            self.select(span);
+        }
+    }
+
+    /// Such a list is about the selection, so moving in it must leave that alone.
+    fn lists_code(&self) -> bool {
+        self.panel.tab == Tab::Tree || self.shows_program()
+    }
+
+    fn reach_row(&mut self, by: i64) -> Option<SpanRef> {
+        match self.panel.tab {
             Tab::Why | Tab::Details | Tab::Output => {
                 self.panel.scroll_by(if self.panel.tab == Tab::Output { -by } else { by });
                 None
@@ -145,10 +162,11 @@ impl View {
                 let place = place.map_or(moved(0, by - 1, entries.len()), |place| moved(place, by, entries.len()));
                 entries.get(place)?.longest
             }),
+            Tab::Tree => self.move_in_tree(by),
+            Tab::Source if self.shows_program() => self.move_in_program(by),
             Tab::Source => self.move_in_source(by),
             Tab::Diff => self.move_in_diff(|place, count| moved(place, by, count)),
-        };
-        span.into_iter().for_each(|span| self.select(span));
+        }
     }
 
     /// Gives the finding's longest span.
@@ -171,7 +189,11 @@ impl View {
     }
 
     pub(super) fn enter_list_row(&mut self) {
-        self.move_in_list(0);
+        match self.reach_row(0) {
+            Some(span) => self.select(span),
+            None if self.lists_code() => return self.tell("This row has no call or GPU work."),
+            None => {}
+        }
         self.panel.focus = Focus::Timeline;
         self.pane().selected.into_iter().for_each(|span| self.show(span));
     }

@@ -13,10 +13,9 @@ pub struct Measures {
 }
 
 impl View {
-    /// The selected span, or else the instant at the cursor.
+    /// The selection, or else the instant at the cursor.
     fn time_at_cursor(&self) -> Interval {
-        let pane = self.pane();
-        pane.selected.map_or(Interval::new(self.anchor(), self.anchor()), |span| pane.time_of(span))
+        self.pane().selected_time().unwrap_or(Interval::new(self.anchor(), self.anchor()))
     }
 
     pub(super) fn toggle_area(&mut self) {

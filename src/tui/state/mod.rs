@@ -4,6 +4,7 @@
 
 mod camera;
 mod compare;
+mod gap;
 mod layout;
 mod lists;
 mod measure;
@@ -11,20 +12,27 @@ mod mouse;
 mod navigate;
 mod outline;
 mod pane;
+mod program;
 mod questions;
+mod samples;
 mod search;
+mod sites;
 mod summary;
+mod tree;
 
 use std::sync::Arc;
 
 pub(super) use camera::{Camera, Framing};
 pub(super) use compare::Second;
+pub(super) use gap::{Gap, Part, Stretch};
 pub(super) use layout::{PaneRegions, Regions};
 pub(super) use lists::{Focus, Panel, Tab};
 pub(super) use measure::Measures;
 pub(super) use outline::{Content, Line};
 pub(super) use pane::Pane;
+pub(super) use program::Program;
 pub(super) use summary::{BINS, Column, Entry};
+pub(super) use tree::{Scope, TreeRow, TreeRows};
 
 use super::background::Background;
 use super::document::Document;
@@ -140,11 +148,16 @@ impl View {
         self.absorb_comparison();
         self.absorb_explanation();
         self.absorb_summary();
+        self.keep_bar_in_current_line();
+        self.absorb_sites();
     }
 
     pub fn act(&mut self, action: Action) {
         self.deferred = None;
         let in_list = self.panel.focus == Focus::List;
+        if self.panel.tab == Tab::Tree && self.act_in_tree(action) {
+            return;
+        }
         match action {
             Action::ZoomIn => self.zoom(Camera::ZOOM_STEP),
             Action::ZoomOut => self.zoom(1.0 / Camera::ZOOM_STEP),
@@ -159,6 +172,7 @@ impl View {
             }
             Action::Row(way) => self.move_rows(way.sign()),
             Action::Page(way) => self.move_rows(way.sign() * self.pane().outline.room.max(1) as i64),
+            Action::Step(way) if in_list && self.shows_program() => self.step_by_cost(way),
             Action::Step(way) => self.step(way),
             Action::Neighbour(way) => self.neighbour(way),
             Action::MoveCursor(way) => self.move_cursor(way),
@@ -183,6 +197,7 @@ impl View {
             Action::PanelSize => self.panel.cycle_size(),
             Action::Sort => self.sort_summary(false),
             Action::ReverseSort => self.sort_summary(true),
+            Action::Tree => self.open_tree(),
             Action::Align => self.align(),
             Action::JumpToPair => self.jump_to_pair(),
             Action::Escape => self.escape(),

@@ -5,7 +5,7 @@ use ratatui::layout::Position;
 use unicode_width::UnicodeWidthStr;
 
 use super::outline::Outline;
-use super::{Camera, Focus, View};
+use super::{Camera, Focus, Tab, View};
 use crate::timeline::Viewport;
 use crate::trace::Nanos;
 
@@ -81,6 +81,9 @@ impl View {
         } else if let Some(&(_, by)) = self.panel.drawn_rows.iter().find(|(y, _)| *y == at.y) {
             self.panel.focus = Focus::List;
             self.move_in_list(by);
+            if self.panel.tab == Tab::Tree && by == 0 {
+                self.fold_in_tree(None);
+            }
         }
     }
 

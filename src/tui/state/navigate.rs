@@ -3,6 +3,7 @@
 use super::{Focus, View};
 use crate::timeline::{LaneRef, Viewport};
 use crate::trace::{Interval, Nanos, SpanRef};
+use crate::tui::flame::Bar;
 use crate::tui::keys::Way;
 
 impl View {
@@ -13,7 +14,7 @@ impl View {
     }
 
     /// The whole column in which an instant lies, on screen or not.
-    pub(super) fn column_at(&self, instant: Nanos) -> Interval {
+    pub fn column_at(&self, instant: Nanos) -> Interval {
         let viewport = &self.camera.viewport;
         viewport.panned((instant - viewport.start).0.div_euclid(viewport.cell.0)).time_of(0)
     }
@@ -23,7 +24,7 @@ impl View {
     }
 
     pub(super) fn fit(&mut self) {
-        match self.measures.area.or(self.pane().selected.map(|span| self.pane().time_of(span))) {
+        match self.measures.area.or(self.pane().selected_time()) {
             Some(time) => self.camera.frame(time, 0.8),
             None => self.camera.fit_all(),
         }
@@ -39,11 +40,16 @@ impl View {
 
     /// Selects a span and pans to it if it is out of sight.
     pub(super) fn select(&mut self, span: SpanRef) {
-        let time = self.pane().time_of(span);
         self.pane_mut().reveal(span);
+        let cursor = self.bring_in(self.pane().time_of(span));
+        self.set_selection(Some(span), None, cursor);
+    }
+
+    /// Gives the middle of the part that is then in sight.
+    pub(super) fn bring_in(&mut self, time: Interval) -> Nanos {
         self.camera.bring_in(time);
         let visible = time.intersection(self.camera.viewport.window()).unwrap_or(time);
-        self.set_selection(Some(span), visible.start + visible.duration() / 2);
+        visible.start + visible.duration() / 2
     }
 
     /// Selects a span and zooms so that it and its surroundings can be read.
@@ -69,9 +75,10 @@ impl View {
         self.select(span);
     }
 
-    fn set_selection(&mut self, span: Option<SpanRef>, cursor: Nanos) {
+    pub(super) fn set_selection(&mut self, span: Option<SpanRef>, sampled: Option<Bar>, cursor: Nanos) {
         self.cursor = Some(cursor);
         self.pane_mut().select(span);
+        self.pane_mut().sampled = sampled;
         self.grow_area();
         self.panel.scroll = 0;
         if let Some(line) = span.and_then(|span| self.pane().document.line_of(span)) {
@@ -91,7 +98,7 @@ impl View {
             let own = pane.document.cells(at, &Viewport::fit(column, 1))[0].main.map(|(index, _)| index);
             own.or_else(|| (1..=reach).find_map(around)).map(|index| at.span(index))
         });
-        self.set_selection(found, instant);
+        self.set_selection(found, self.bar_at(instant), instant);
     }
 
     pub(super) fn move_rows(&mut self, by: i64) {
@@ -146,6 +153,7 @@ impl View {
 
     pub(super) fn neighbour(&mut self, way: Way) {
         match self.beside(way) {
+            _ if self.pane().outline.flame_row().is_some() => self.step_in_samples(way, false),
             Some(span) => self.select(span),
             None if self.pane().selected.is_none() => self.move_rows(0),
             None => {}
@@ -155,6 +163,9 @@ impl View {
     /// Passes over spans that share the selection's column, and takes the longest of the next column that has any.
     pub(super) fn step(&mut self, way: Way) {
         let pane = self.pane();
+        if pane.outline.flame_row().is_some() {
+            return self.step_in_samples(way, true);
+        }
         let Some(at) = pane.outline.lane() else { return self.move_cursor(way) };
         let Some(from) = pane.selected.filter(|&span| LaneRef::of(span) == at) else { return self.neighbour(way) };
         let lane = at.get(&pane.document.trace);

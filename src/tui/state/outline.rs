@@ -8,17 +8,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::timeline::{Group, LaneRef, Matches, Owner, Row};
 use crate::trace::{Layer, Place, ProcessId, ThreadId, TrackKey};
 use crate::tui::document::Document;
+use crate::tui::flame::FlameRow;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Node {
     Process(ProcessId),
     Group(ProcessId, Owner),
     Track(TrackKey),
+    Samples(ProcessId, Owner),
+    Counters(ProcessId),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Identity {
     Lane(TrackKey, u32),
+    Sampled(ProcessId, Owner, FlameRow),
+    Series(usize),
+    Counters(ProcessId),
     Running(ProcessId, Owner),
     Queue(ProcessId, Owner),
     Copies(ProcessId, Owner),
@@ -28,6 +34,12 @@ enum Identity {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Content {
     Spans(LaneRef),
+    /// A row of one of the document's flames.
+    Sampled(usize, FlameRow),
+    /// One of the document's series.
+    Series(usize),
+    /// Heads a process's named counters, and lists the first of them while they are folded.
+    Counters(String),
     /// A folded device: how many operations run at once. Its notes say where that isn't known.
     Running {
         work: Vec<LaneRef>,
@@ -60,7 +72,7 @@ impl Line {
 
     /// Whether it has a fold of its own, rather than only lying in its thread's or device's.
     pub fn folds(&self) -> bool {
-        self.hidden > 0 || self.fold != self.group
+        self.hidden > 0 || self.fold != self.group || matches!(self.content, Content::Counters(_))
     }
 
     pub fn heads_a_process(&self) -> bool {
@@ -146,6 +158,9 @@ impl Outline {
                 (is_idle_thread, self.lowered.contains(&Node::Group(process, group.owner)))
             });
             groups.into_iter().for_each(|group| self.add_group(document, group, filter, &mut inner));
+            if filter.is_none() {
+                self.add_counters(document, process, &mut inner);
+            }
             let node = Node::Process(process);
             let mut overlap = self.line(Identity::Overlap(process), node, "", "overlap", Content::Overlap(process));
             if processes.len() == 1 {
@@ -184,7 +199,11 @@ impl Outline {
         let line_of = |row: &Row| line(Identity::Lane(key(row), row.lane.lane), &row.title, Content::Spans(row.lane));
         let rows: Vec<&Row> =
             group.rows.iter().filter(|row| filter.is_none_or(|filter| filter.has_any(row.lane))).collect();
-        let Some(first) = rows.first() else { return };
+        let flame = document.flame_of(group).filter(|_| filter.is_none());
+        let mut sampled = flame.map(|flame| self.sampled_lines(document, group, flame)).unwrap_or_default();
+        if rows.is_empty() && sampled.is_empty() {
+            return;
+        }
         let lanes_of = |layer| Vec::from_iter(group.rows.iter().filter(|row| row.layer == layer).map(|row| row.lane));
         let work = lanes_of(Layer::Work);
         let is_device = matches!(owner, Owner::Device(_));
@@ -192,23 +211,30 @@ impl Outline {
         let by_default =
             if work.is_empty() && !is_device { Compaction::ThreadsWithoutCalls } else { Compaction::Nothing };
         if self.is_folded(node, by_default) {
-            let mut summary = match rows.iter().find(|row| row.layer == Layer::Work).unwrap_or(first) {
+            let mut summary = match (rows.iter().find(|row| row.layer == Layer::Work), flame) {
                 _ if is_device => {
                     let notes = lanes_of(Layer::Notes);
                     line(Identity::Running(process, owner), "running", Content::Running { work, notes })
                 }
-                row => line_of(row),
+                (Some(calls), _) => line_of(calls),
+                (None, Some(flame)) => Line { fold: node, ..self.sampled_line(group, flame, FlameRow::Folded) },
+                (None, None) => line_of(rows[0]),
             };
-            summary.hidden = rows.len() - usize::from(!is_device);
+            let sampled_rows = flame.map_or(0, |flame| document.flames[flame].rows().count());
+            summary.hidden = rows.len() + sampled_rows - usize::from(!is_device);
             let pinned: Vec<Line> = rows
                 .iter()
                 .map(|row| line_of(row))
+                .chain(sampled)
                 .filter(|line| line.is_pinned && line.identity != summary.identity)
                 .collect();
             return lines.extend([summary].into_iter().chain(pinned));
         }
 
         for track in rows.chunk_by(|a, b| a.lane.track == b.lane.track) {
+            if track[0].layer > Layer::Ranges {
+                lines.append(&mut sampled);
+            }
             let by_default = match (key(track[0]).place, track[0].layer) {
                 // Operations that overlap on a stream don't nest, so the first lane can't stand for the rest.
                 (Place::Stream(_), Layer::Work) => Compaction::Nothing,
@@ -227,6 +253,7 @@ impl Outline {
                 lines.extend((depth == 0 || !is_folded || line.is_pinned).then_some(line));
             }
         }
+        lines.append(&mut sampled);
         if is_device && filter.is_none() {
             let copying: Vec<LaneRef> =
                 work.iter().copied().filter(|&lane| document.throughput.has_copies(lane)).collect();
@@ -238,7 +265,58 @@ impl Outline {
                 (!copying.is_empty())
                     .then(|| line(Identity::Copies(process, owner), "copying", Content::Copies(copying))),
             );
+            lines.extend(self.series_lines(document, node, &group.title, process, Some(owner)));
         }
+    }
+
+    fn sampled_line(&self, group: &Group, flame: usize, row: FlameRow) -> Line {
+        let (process, owner) = (group.process, group.owner);
+        let title = match row {
+            FlameRow::Folded | FlameRow::Depth(0) => "sampled",
+            FlameRow::Depth(_) => "",
+            FlameRow::State => "state",
+        };
+        let (identity, content) = (Identity::Sampled(process, owner, row), Content::Sampled(flame, row));
+        let line = self.line(identity, Node::Group(process, owner), &group.title, title, content);
+        Line { fold: Node::Samples(process, owner), ..line }
+    }
+
+    fn sampled_lines(&self, document: &Document, group: &Group, flame: usize) -> Vec<Line> {
+        let rows = [FlameRow::Folded].into_iter().chain(document.flames[flame].rows());
+        let mut lines: Vec<Line> = rows.map(|row| self.sampled_line(group, flame, row)).collect();
+        let is_folded = self.is_folded(lines[0].fold, Compaction::PythonAndNotes);
+        lines[0].hidden = if is_folded { lines.len() - 1 } else { 0 };
+        let stands_for_all = |line: &Line| line.content == Content::Sampled(flame, FlameRow::Folded);
+        lines.retain(|line| line.is_pinned || stands_for_all(line) == is_folded);
+        lines
+    }
+
+    fn series_lines(
+        &self,
+        document: &Document,
+        group: Node,
+        heading: &str,
+        process: ProcessId,
+        owner: Option<Owner>,
+    ) -> Vec<Line> {
+        let own = document.series.iter().enumerate().filter(|(_, it)| (it.process, it.owner) == (process, owner));
+        own.map(|(index, it)| self.line(Identity::Series(index), group, heading, &it.title, Content::Series(index)))
+            .collect()
+    }
+
+    /// They stay folded however much room there is, since a trace may have hundreds.
+    fn add_counters(&self, document: &Document, process: ProcessId, lines: &mut Vec<Line>) {
+        const MOST_LISTED: usize = 20;
+        let node = Node::Counters(process);
+        let mut counters = self.series_lines(document, node, "counters", process, None);
+        if counters.is_empty() {
+            return;
+        }
+        let is_folded = self.folds.get(&node).copied().unwrap_or(true);
+        let hidden: Vec<Line> = counters.extract_if(.., |line| is_folded && !line.is_pinned).collect();
+        let names: Vec<&str> = hidden.iter().take(MOST_LISTED).map(|line| &line.title[..]).collect();
+        let head = self.line(Identity::Counters(process), node, "counters", "", Content::Counters(names.join(", ")));
+        lines.extend([Line { hidden: hidden.len(), ..head }].into_iter().chain(counters));
     }
 
     /// The pinned lines that stay at the top, and whether the overlap row stays at the bottom.
@@ -290,6 +368,13 @@ impl Outline {
         }
     }
 
+    pub fn flame_row(&self) -> Option<(usize, FlameRow)> {
+        match self.lines.get(self.current)?.content {
+            Content::Sampled(flame, row) => Some((flame, row)),
+            _ => None,
+        }
+    }
+
     /// False if the lane is folded away or filtered out.
     pub fn move_to(&mut self, lane: LaneRef) -> bool {
         let found = self.lines.iter().position(|line| line.content == Content::Spans(lane));
@@ -333,7 +418,11 @@ fn has_work(group: &Group) -> bool {
 /// The threads of one process that don't fit above its GPUs. The main thread stays, and then those with the most calls.
 fn crowded_out(document: &Document, groups: &[Group], room: usize) -> Vec<Node> {
     const COUNTERS: usize = 2;
-    let folded_lines = |group: &Group| group.rows.iter().filter(|row| row.lane.lane == 0).count();
+    let folded_lines = |group: &Group| {
+        let series = document.series.iter().filter(|it| (it.process, it.owner) == (group.process, Some(group.owner)));
+        let tracks = group.rows.iter().filter(|row| row.lane.lane == 0);
+        tracks.count() + series.count() + usize::from(document.flame_of(group).is_some())
+    };
     let (mut threads, devices): (Vec<&Group>, Vec<&Group>) =
         groups.iter().filter(|group| has_work(group)).partition(|group| matches!(group.owner, Owner::Thread(_)));
     let main = Owner::Thread(ThreadId(document.trace.meta.process(groups[0].process).pid.unwrap_or(0)));

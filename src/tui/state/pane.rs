@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use super::outline::Outline;
 use super::search::Hits;
+use super::sites::Attribution;
 use crate::analysis::explain::Explanation;
 use crate::analysis::overlap::Gpu;
 use crate::timeline::{LaneRef, Viewport};
 use crate::trace::{Interval, Nanos, SpanRef};
 use crate::tui::background::Later;
 use crate::tui::document::Document;
+use crate::tui::flame::Bar;
 
 #[derive(Debug)]
 pub struct Pane {
@@ -18,11 +20,14 @@ pub struct Pane {
     pub origin: Nanos,
     pub outline: Outline,
     pub selected: Option<SpanRef>,
+    /// The selection where that is sampled code, which is no span.
+    pub sampled: Option<Bar>,
     /// The other side of the selection, in time order.
     pub linked: Vec<SpanRef>,
     /// The same by lane and index, for drawing.
     pub lit: Vec<SpanRef>,
     pub explanation: Option<Later<Explanation>>,
+    pub(super) attribution: Attribution,
     pub search: Hits,
     pub filter: Hits,
     /// The GPU's busy share in each column of the overview, and the viewport that it is for.
@@ -42,9 +47,11 @@ impl Pane {
             document,
             outline,
             selected: None,
+            sampled: None,
             linked: Vec::new(),
             lit: Vec::new(),
             explanation: None,
+            attribution: Attribution::default(),
             search: Hits::default(),
             filter: Hits::default(),
             overview: None,
@@ -87,12 +94,17 @@ impl Pane {
         self.on_screen(self.document.time(span))
     }
 
+    pub fn selected_time(&self) -> Option<Interval> {
+        let of_bar = self.sampled.map(|bar| self.on_screen(self.document.bar_time(bar)));
+        of_bar.or(self.selected.map(|span| self.time_of(span)))
+    }
+
     pub fn explanation(&self) -> Option<&Explanation> {
         self.explanation.as_ref()?.get()
     }
 
     pub(super) fn select(&mut self, span: Option<SpanRef>) {
-        self.selected = span;
+        (self.selected, self.sampled) = (span, None);
         self.linked = span.map(|span| self.document.linked(span)).unwrap_or_default();
         self.lit.clone_from(&self.linked);
         self.lit.sort();

@@ -10,7 +10,7 @@ use crate::tui::longest_blocked::LongestBlocked;
 /// Working out causes takes some five times the trace's own memory. Up to this many spans it starts at once.
 const EXPLAINED_UNASKED: usize = 800_000;
 /// Up to this many it starts with the first selection; beyond, only with a key or a tab that needs it.
-const EXPLAINED_ON_SELECTING: usize = 10_000_000;
+pub(super) const EXPLAINED_ON_SELECTING: usize = 10_000_000;
 
 impl View {
     pub(super) fn absorb_explanation(&mut self) {

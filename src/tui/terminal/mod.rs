@@ -71,6 +71,7 @@ fn draw_and_listen(app: &mut App, wakes: &Receiver<()>) -> Result<Ending, Error>
                             if let Err(problem) = lend(&session, &mut screen, || edit(&file, line))? {
                                 app.warn(problem);
                             }
+                            app.edited();
                         }
                     }
                 }
