@@ -39,6 +39,8 @@ pub(super) struct Flame {
     pub process: ProcessId,
     pub thread: ThreadId,
     folded: Lane,
+    /// The same bars, in a lane for each path.
+    folded_by_path: BTreeMap<PathId, Lane>,
     depths: Vec<Lane>,
     states: Lane,
 }
@@ -54,12 +56,12 @@ impl Flame {
                 }
             }
         }
-        let finish = |((process, thread), builder): (_, Builder)| Self {
-            process,
-            thread,
-            folded: builder.folded.finish(),
-            depths: builder.depths.into_iter().map(Bars::finish).collect(),
-            states: builder.states.finish(),
+        let finish = |((process, thread), builder): (_, Builder)| {
+            let (folded, mut folded_by_path) = (builder.folded.finish(), BTreeMap::<_, Lane>::new());
+            folded.iter().for_each(|bar| folded_by_path.entry(PathId(bar.label.0)).or_default().push(bar));
+            folded_by_path.values_mut().for_each(Lane::shrink_to_fit);
+            let depths = builder.depths.into_iter().map(Bars::finish).collect();
+            Self { process, thread, folded, folded_by_path, depths, states: builder.states.finish() }
         };
         threads.into_iter().map(finish).collect()
     }
@@ -79,6 +81,11 @@ impl Flame {
 
     pub fn path(&self, row: FlameRow, bar: usize) -> Option<PathId> {
         (row != FlameRow::State).then(|| PathId(self.lane(row).labels()[bar].0))
+    }
+
+    /// How much of some time the folded row gives to one of its paths.
+    pub fn share_of(&self, path: PathId, time: Interval) -> f64 {
+        self.folded_by_path.get(&path).map_or(0.0, |lane| lane.coverage(time).busy.share_of(time.duration()))
     }
 
     /// Of a bar in the row of states.

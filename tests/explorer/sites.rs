@@ -4,7 +4,7 @@ use std::path::Path;
 
 use cuwhy::analysis::sites::{By, Key, groups};
 use cuwhy::internals::tui::{Background, Colors, Document, Effect, Theme};
-use cuwhy::trace::{Kind, Nanos, Position, Trace};
+use cuwhy::trace::{Kind, Moment, Nanos, Position, ProcessId, Sample, ThreadId, ThreadState, Trace};
 use insta::assert_snapshot;
 use ratatui::style::{Color, Modifier};
 
@@ -221,6 +221,25 @@ fn samples_never_look_like_spans_and_show_their_state() {
         }
         screen.shows("(collecting ga").shows("(asleep").shows("(waiting for the interpreter lock");
     }
+}
+
+#[test]
+fn a_crowd_of_narrow_bars_is_named_by_its_commonest_line() {
+    let mut trace = without_file();
+    let stack_at = |millis| {
+        let is_it = |sample: &&Sample| sample.thread == ThreadId(1) && sample.start.time == Nanos::millis(millis);
+        trace.tables.samples.iter().find(is_it).unwrap().stack
+    };
+    let (loading, waiting, length) = (stack_at(0), stack_at(70), Nanos::micros(10));
+    let sample = |index: i64| Sample {
+        start: Moment { process: ProcessId(0), time: length * index },
+        length,
+        thread: ThreadId(1),
+        stack: if index % 7 < 5 { loading } else { waiting },
+        state: ThreadState::Running,
+    };
+    trace.tables.samples = (0..20_000).map(sample).collect();
+    whole(trace, PLAIN).press("_").shows(". train.py:2 step 71% .").lacks("(train");
 }
 
 #[test]

@@ -6,11 +6,19 @@ use unicode_width::UnicodeWidthStr;
 
 use super::canvas::{Canvas, keep, skip};
 use super::tree::style_of;
-use crate::timeline::mains;
-use crate::trace::ThreadState;
-use crate::tui::flame::{Bar, FlameRow};
+use crate::report::cut;
+use crate::timeline::{Viewport, mains};
+use crate::trace::{Interval, ThreadState, percent};
+use crate::tui::flame::{Bar, Flame, FlameRow};
+use crate::tui::paths::{PathId, Paths};
 use crate::tui::state::View;
 use crate::tui::theme::Role;
+
+/// In columns. Narrower code is drawn only as its filling.
+const NARROWEST_BAR: usize = 3;
+/// A crowd of narrow bars is named from this many columns on, if one line has this share of it.
+const NARROWEST_CROWD: usize = 12;
+const LEAST_SHARE: f64 = 0.25;
 
 /// A state's filling, its colour and its name.
 pub fn look(state: ThreadState) -> (char, Role, &'static str) {
@@ -39,11 +47,14 @@ pub fn draw(canvas: &mut Canvas, area: Rect, view: &View, index: usize, (number,
             canvas.glyph(x, area.y, glyph, theme.text(role));
         }
     }
+    if row == FlameRow::Folded {
+        name_crowds(canvas, area, &pane.document.paths, flame, &viewport, &bars, &states);
+    }
     let mut column = 0;
     for run in bars.chunk_by(|a, b| a == b) {
         let mut inner = column..column + run.len();
         column = inner.end;
-        let Some(bar) = run[0].filter(|_| run.len() >= 3) else { continue };
+        let Some(bar) = run[0].filter(|_| run.len() >= NARROWEST_BAR) else { continue };
         let name = flame.path(row, bar).map(|path| pane.document.paths.name(path));
         let style_in = |state| name.map_or(theme.text(look(state).1), |name| style_of(&theme, name.origin));
         let style = style_in(states[inner.start].unwrap_or(ThreadState::Unknown));
@@ -82,9 +93,45 @@ pub fn draw(canvas: &mut Canvas, area: Rect, view: &View, index: usize, (number,
         let columns = viewport.columns_of(lane.time(index));
         let first = bars.iter().position(|&bar| bar == Some(index));
         let width = bars.iter().filter(|&&bar| bar == Some(index)).count();
-        match first.filter(|_| width >= 3) {
+        match first.filter(|_| width >= NARROWEST_BAR) {
             Some(first) => canvas.buffer.set_style(keep(skip(area, first), width), theme.shade().bold().not_dim()),
             None => drop(canvas.text(keep(skip(area, columns.start), columns.len()), "◆", Role::Strong)),
         }
+    }
+}
+
+/// Zoomed out, a loop is all narrow bars. Each such stretch gets its commonest line, with the exact share.
+fn name_crowds(
+    canvas: &mut Canvas,
+    area: Rect,
+    paths: &Paths,
+    flame: &Flame,
+    viewport: &Viewport,
+    bars: &[Option<usize>],
+    states: &[Option<ThreadState>],
+) {
+    let is_narrow = bars.chunk_by(|a, b| a == b).flat_map(|run| vec![run.len() < NARROWEST_BAR; run.len()]);
+    let looks: Vec<_> = is_narrow.zip(states).collect();
+    let mut column = 0;
+    for crowd in looks.chunk_by(|a, b| a == b) {
+        let columns = column..column + crowd.len();
+        column = columns.end;
+        if !crowd[0].0 || crowd.len() < NARROWEST_CROWD {
+            continue;
+        }
+        let mut seen: Vec<PathId> =
+            bars[columns.clone()].iter().filter_map(|&bar| flame.path(FlameRow::Folded, bar?)).collect();
+        seen.sort();
+        seen.dedup();
+        let time = Interval::new(viewport.edge(columns.start), viewport.edge(columns.end));
+        let most = seen.into_iter().map(|path| (flame.share_of(path, time), path)).max_by(|a, b| a.0.total_cmp(&b.0));
+        let Some((share, path)) = most.filter(|&(share, _)| share >= LEAST_SHARE) else { continue };
+        let (name, share) = (paths.name(path), percent(share));
+        // Three spaces, and a column of filling.
+        let room = crowd.len() - share.len() - 4;
+        let title = if name.title.width() <= room { name.title.clone() } else { cut(&name.short_title(room), room) };
+        let text = format!(" {title} {share} ");
+        let start = columns.start + (crowd.len() - text.width()) / 2;
+        canvas.write(skip(area, start), &text, style_of(&canvas.theme, name.origin));
     }
 }
