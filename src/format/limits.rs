@@ -1,6 +1,6 @@
 //! What a file may ask of a reader. docs/formats.md states the same figures.
 
-use crate::trace::{Bytes, Nanos};
+use crate::trace::{Bytes, Moment, Nanos};
 
 /// Levels of JSON arrays and objects inside one event.
 pub const NESTING: usize = 64;
@@ -22,4 +22,9 @@ pub const EARLIEST_UNIX_TIME: Nanos = Nanos::seconds(1_000_000_000);
 /// What this many compressed bytes may unpack to. Real traces pack 10 to 50 times.
 pub fn unpacked(packed: u64) -> Bytes {
     Bytes(packed.saturating_mul(200).clamp(Bytes::mib(256).0, Bytes::mib(64 * 1024).0))
+}
+
+/// `None` for a moment that a file with this many processes can't hold.
+pub(super) fn possible_moment(moment: Moment, processes: u32) -> Option<Moment> {
+    (moment.process.0 < processes && (-TIME.0..=TIME.0).contains(&moment.time.0)).then_some(moment)
 }

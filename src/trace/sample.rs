@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::tables::{Moment, Reference, Row};
 use super::{Interval, Nanos, StackId, ThreadId};
 
+/// A damaged file can state any length, and this keeps a sum of times in range.
+const LONGEST_SAMPLE: Nanos = Nanos::seconds(365 * 24 * 3600);
+
 /// A thread was found with one stack and in one state, once or several times running. It is taken to have stayed so for
 /// `length`, which is an estimate: unlike a span, a sample has no measured start or end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,7 +30,7 @@ pub enum ThreadState {
 
 impl Sample {
     pub fn time(&self) -> Interval {
-        Interval::new(self.start.time, self.start.time + self.length)
+        Interval::new(self.start.time, self.start.time + self.length.clamp(Nanos::ZERO, LONGEST_SAMPLE))
     }
 }
 

@@ -57,7 +57,7 @@ pub fn assemble(document: Document) -> Result<Trace, Problem> {
     }
     builder.arguments = events.arguments;
     let processes = builder.meta.processes.len() as u32;
-    let moment = |moment: crate::trace::Moment| (moment.process.0 < processes).then_some(moment);
+    let moment = |moment| limits::possible_moment(moment, processes);
     if builder.tables.append(&metadata.tables, |call| (call.process.0 < processes).then_some(call), moment).is_none() {
         builder.tables = Tables::default();
         events.damage.damaged += 1;

@@ -149,7 +149,7 @@ fn decode(about: About, pass: Pass<'_>, options: ReadOptions, wanted: Option<Wan
     builder.tables.append(
         &pass.tables,
         |call| (call.process.0 < process_count).then_some(call),
-        |at| (at.process.0 < process_count).then_some(at),
+        |at| limits::possible_moment(at, process_count),
     )?;
     let unread = pass
         .unknown
