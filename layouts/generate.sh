@@ -36,5 +36,5 @@ for file in src/record/injection/layout/{nvidia,cpython}.rs tests/data/record/nv
   if [ "${1:-}" = --check ]; then diff -u "$file" "$scratch/${file##*/}"; else cp "$scratch/${file##*/}" "$file"; fi
 done
 if [ "${1:-}" = --check ]; then
-  CUWHY_TEST_PYTHONS=$(IFS=:; echo "${interpreters[*]}") cargo test --locked --test record -- --ignored python
+  CUWHY_TEST_PYTHONS=$(IFS=:; echo "${interpreters[*]}") cargo test --locked --test record -- --ignored python --skip real_pytorch
 fi

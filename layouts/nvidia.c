@@ -60,11 +60,13 @@ static void end(const char *type, size_t size) {
 #define GREW(from, to, fields) { typedef CUpti_Activity##from older; typedef CUpti_Activity##to newer; fields(UNMOVED) }
 
 #define KERNEL(F) F(kind) F(registersPerThread) F(start) F(end) F(deviceId) F(streamId) F(gridX) F(gridY) \
-  F(gridZ) F(blockX) F(blockY) F(blockZ) F(staticSharedMemory) F(dynamicSharedMemory) F(correlationId) F(name)
+  F(gridZ) F(blockX) F(blockY) F(blockZ) F(staticSharedMemory) F(dynamicSharedMemory) F(correlationId) F(name) \
+  F(graphNodeId) F(graphId)
 #define TRANSFER(F) F(kind) F(copyKind) F(srcKind) F(dstKind) F(bytes) F(start) F(end) F(deviceId) F(streamId)
-#define COPY(F) TRANSFER(F) F(correlationId)
+#define COPY(F) TRANSFER(F) F(correlationId) F(graphNodeId) F(graphId)
 #define BATCH(F) COPY(F) F(copyCount)
-#define MEMSET(F) F(kind) F(bytes) F(start) F(end) F(deviceId) F(streamId) F(correlationId) F(memoryKind)
+#define MEMSET(F) F(kind) F(bytes) F(start) F(end) F(deviceId) F(streamId) F(correlationId) F(memoryKind) \
+  F(graphNodeId) F(graphId)
 #define OVERHEAD(F) F(kind) F(overheadKind) F(objectKind) F(objectId.pt.threadId) F(start) F(end)
 #define DEVICE(F) F(kind) F(numThreadsPerWarp) F(numMultiprocessors) F(maxWarpsPerMultiprocessor) \
   F(maxBlocksPerMultiprocessor) F(maxSharedMemoryPerMultiprocessor) F(maxRegistersPerMultiprocessor) F(id) F(uuid) \
@@ -80,6 +82,9 @@ static void cupti_constants(void) {
   CONSTANT(CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED);
   CONSTANT(CUPTI_CB_DOMAIN_DRIVER_API);
   CONSTANT(CUPTI_CB_DOMAIN_RUNTIME_API);
+  CONSTANT(CUPTI_CB_DOMAIN_RESOURCE);
+  CONSTANT(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED);
+  CONSTANT(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED);
   CONSTANT(CUPTI_API_ENTER);
   CONSTANT(CUPTI_API_EXIT);
   CONSTANT(CUPTI_ACTIVITY_KIND_MEMCPY);
@@ -136,6 +141,11 @@ static void activity_records(void) {
 static void callbacks(void) {
   STRUCT(CUpti_CallbackData, FIELD(callbackSite) FIELD(functionParams) FIELD(functionReturnValue) FIELD(context)
                              FIELD(contextUid) FIELD(correlationId))
+  STRUCT(CUpti_ResourceData, FIELD(resourceDescriptor))
+  STRUCT(CUpti_GraphData, FIELD(node) FIELD(originalNode))
+  STRUCT(cuGraphExecUpdate_params, FIELD(hGraphExec))
+  ALIKE(cuGraphExecUpdate_params, hGraphExec, cuGraphExecUpdate_v2_params, hGraphExec);
+  ALIKE(cuGraphExecUpdate_params, hGraphExec, cudaGraphExecUpdate_v10020_params, hGraphExec);
   STRUCT(cudaMemcpy_v3020_params, FIELD(kind))
   ALIKE(cudaMemcpy_v3020_params, kind, cudaMemcpyAsync_v3020_params, kind);
   STRUCT(cuEventRecord_params, FIELD(hEvent) FIELD(hStream))

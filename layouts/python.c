@@ -18,6 +18,7 @@ static void frames(void) {
   printf("to_frame: &[%zu],\n", offsetof(PyThreadState, frame));
   SHOW(previous, offsetof(PyFrameObject, f_back));
   SHOW(code, offsetof(PyFrameObject, f_code));
+  SHOW(first_local, offsetof(PyFrameObject, f_localsplus));
   puts("position: Position::Index {");
   SHOW(at, offsetof(PyFrameObject, f_lasti));
   SHOW(unit, PY_MINOR_VERSION < 10 ? 1 : sizeof(_Py_CODEUNIT));
@@ -36,6 +37,7 @@ static void frames(void) {
 #endif
   SHOW(previous, offsetof(_PyInterpreterFrame, previous));
   SHOW(code, offsetof(_PyInterpreterFrame, f_executable));
+  SHOW(first_local, offsetof(_PyInterpreterFrame, localsplus));
   puts("position: Position::Pointer {");
   SHOW(at, offsetof(_PyInterpreterFrame, instr_ptr));
   SHOW(unit, sizeof(_Py_CODEUNIT));
@@ -53,8 +55,21 @@ int main(void) {
   SHOW(minor_version, PY_MINOR_VERSION);
   frames();
   SHOW(object_type, offsetof(PyObject, ob_type));
+  SHOW(type_name, offsetof(PyTypeObject, tp_name));
+  SHOW(referent, offsetof(PyWeakReference, wr_object));
   SHOW(file_name, offsetof(PyCodeObject, co_filename));
   SHOW(function_name, offsetof(PyCodeObject, co_name));
+  SHOW(first_line, offsetof(PyCodeObject, co_firstlineno));
+#if PY_MINOR_VERSION < 10
+  SHOW(line_table, offsetof(PyCodeObject, co_lnotab));
+#else
+  SHOW(line_table, offsetof(PyCodeObject, co_linetable));
+#endif
+#if PY_MINOR_VERSION < 12
+  puts("serial: None,");
+#else
+  printf("serial: Some(%zu),\n", offsetof(PyCodeObject, co_version));
+#endif
   puts("string: StringLayout {");
   SHOW(length, offsetof(PyASCIIObject, length));
   SHOW(state, offsetof(PyASCIIObject, state));

@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 
 use super::reader::Reader;
-use super::symbols::Symbols;
-use super::wire::{self, CAPTURE_EXTENSION, Record};
+use super::sites::Names;
+use super::wire::{self, CAPTURE_EXTENSION};
 use super::{Decoder, Outline, RecordError};
 use crate::trace::Trace;
 
@@ -80,8 +80,7 @@ pub struct Capture {
     length: u64,
     reader: Reader,
     outline: Outline,
-    /// Read as stacks come, since a program may delete a library that it built before it exits.
-    symbols: Symbols,
+    names: Names,
     /// A capture falls silent when the disk is full, and its gap must still reach as far as the process lives.
     last_alive: Option<u64>,
     /// A decoder, and how much of the file it has had.
@@ -107,16 +106,16 @@ impl Capture {
         let new = self.length..fs::metadata(&self.path)?.len();
         read_chunks(&self.path, new, |chunk| {
             self.length += chunk.len() as u64;
-            self.reader.feed(chunk, |record| match record {
-                Record::NativeStack { frames, .. } => drop(self.symbols.stack(wire::frames(frames))),
-                _ => self.outline.add(&record),
+            self.reader.feed(chunk, |record| {
+                self.names.add(&record);
+                self.outline.add(&record);
             });
         })
     }
 
     fn decode_on(&mut self) -> Result<&mut Decoder, RecordError> {
         let (decoder, position) = self.decoded.get_or_insert_default();
-        decoder.symbols = self.symbols.clone();
+        decoder.sites.names = self.names.clone();
         let read = read_chunks(&self.path, *position..self.length, |chunk| {
             *position += chunk.len() as u64;
             decoder.feed(chunk);

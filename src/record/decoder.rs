@@ -6,16 +6,16 @@ use serde_json::json;
 use super::gaps::Gaps;
 use super::outline::{Origin, Outline};
 use super::reader::Reader;
-use super::symbols::Symbols;
+use super::sites::Sites;
 use super::waits::Waits;
 use super::wire::{self, Launch, Operation, Record};
 use crate::format::cupti;
 use crate::format::unrecorded::{self, Doubted};
 use crate::model::Settings;
 use crate::trace::{
-    Api, ArgumentsId, Bytes, Correlation, DeviceId, Effect, Frame, GpuUuid, Interval, Kind, LabelId, LaunchShape, Meta,
-    Nanos, Place, Process, ProcessId, Shape, SiteId, SiteInterner, Source, Span, StreamId, ThreadId, Trace,
-    TraceBuilder, TrackKey, TrackSlot, Transfer,
+    Api, ArgumentsId, Bytes, Correlation, DeviceId, Effect, GpuUuid, Interval, Kind, LabelId, LaunchShape, Meta, Nanos,
+    Place, Process, ProcessId, Shape, Source, Span, StreamId, ThreadId, Trace, TraceBuilder, TrackKey, TrackSlot,
+    Transfer,
 };
 
 /// The environment that a trace keeps.
@@ -59,11 +59,7 @@ pub struct Decoder {
     calls: HashMap<u32, (LabelId, Effect)>,
     kernels: HashMap<Launch, LabelId>,
     transfers: HashMap<Shape, LabelId>,
-    pub(super) symbols: Symbols,
-    sites: SiteInterner,
-    stacks: HashMap<u32, Option<SiteId>>,
-    /// The stacks of calls that haven't come yet, by correlation id.
-    callers: HashMap<u32, u32>,
+    pub(super) sites: Sites,
     arguments: HashMap<u32, ArgumentsId>,
     open_ranges: HashMap<u64, (u32, u64, LabelId)>,
     /// Kept until it is known which threads are the program's, since CUPTI's own report theirs too.
@@ -149,14 +145,19 @@ impl Decoder {
             Record::Awaited { correlation, context, stream, event } => {
                 self.waits.awaited(correlation, context, stream, event)
             }
-            Record::PythonStack { id, frames } => {
-                self.add_stack(id, wire::frames(frames).map(|frame| Frame::parse(&text(frame))).collect())
-            }
-            Record::NativeStack { id, frames } => {
-                let frames = self.symbols.stack(wire::frames(frames));
-                self.add_stack(id, frames);
-            }
-            Record::Caller { correlation, stack } => _ = self.callers.insert(correlation, stack),
+            Record::PythonStack { .. }
+            | Record::NativeStack { .. }
+            | Record::Caller { .. }
+            | Record::PythonFrame { .. }
+            | Record::OperatorFrame { .. }
+            | Record::ModuleFrame { .. }
+            | Record::BackwardFrame { .. }
+            | Record::ModuleName { .. }
+            | Record::NodeCaptured { .. }
+            | Record::NodeCloned { .. }
+            | Record::RunsNode { .. }
+            | Record::GraphUpdated { .. }
+            | Record::SitesLack { .. } => self.sites.add(&record),
             Record::RangeOpened { range, time, thread, name } => {
                 let label = self.builder.labels.add(name_in(&self.names, name), Kind::Range, Shape::None);
                 self.open_ranges.insert(range, (thread, time, label));
@@ -177,7 +178,7 @@ impl Decoder {
             (self.builder.labels.add(name, Kind::Call, Shape::Call { api, driver_call: None }), Effect::of(name))
         });
         self.waits.call(correlation, effect, ThreadId(thread.into()), time);
-        let site = self.callers.remove(&correlation).and_then(|stack| *self.stacks.get(&stack)?);
+        let site = self.sites.of_call(&mut self.builder.tables, correlation);
         let label = site.map_or(label, |site| self.builder.labels.at_site(label, site));
         let arguments = (result != 0).then(|| {
             *self
@@ -188,10 +189,6 @@ impl Decoder {
         let key = TrackKey::new(PROCESS, on_thread(thread), Kind::Call);
         let slot = *self.threads.entry(thread).or_insert_with(|| self.builder.slot(key));
         self.builder.push(slot, Span { time, label, correlation: Correlation::new(correlation), arguments });
-    }
-
-    fn add_stack(&mut self, id: u32, frames: Vec<Frame>) {
-        self.stacks.insert(id, self.sites.intern(&mut self.builder.tables, frames.into_iter()));
     }
 
     fn kernel_label(&mut self, launch: Launch) -> LabelId {
@@ -233,6 +230,8 @@ impl Decoder {
         let slot = *self.streams.entry(stream).or_insert_with(|| self.builder.slot(key));
         let time = self.zero.between(on.start, on.end);
         self.gaps.operation(time.start);
+        let site = self.sites.of_operation(&mut self.builder.tables, on.correlation);
+        let label = site.map_or(label, |site| self.builder.labels.at_site(label, site));
         self.builder.push(slot, Span { correlation: Correlation::new(on.correlation), ..Span::new(time, label) });
     }
 
@@ -268,7 +267,8 @@ impl Decoder {
         let places: Vec<Place> = threads.chain(self.streams.keys().copied().map(Place::Stream)).collect();
         let damage =
             self.reader.is_damaged().then(|| "the capture is damaged, and only what came before was read".to_owned());
-        let warnings = self.gaps.finish(builder, &places, failure.or(damage));
+        let mut warnings = self.gaps.finish(builder, &places, failure.or(damage));
+        warnings.extend(self.sites.warnings());
         // CUPTI doesn't time every node of a graph: host nodes, for one, or all the turns of a loop that was made
         // before the recording began. In a capture that is still growing, the rest may just not have come yet.
         if !self.gaps.is_still_running() {

@@ -17,6 +17,7 @@ mod probe;
 mod program;
 mod reader;
 mod session;
+mod sites;
 mod stand_in;
 mod symbols;
 mod waits;

@@ -238,6 +238,13 @@ enums! {
         4 => Fault,
     }
 
+    /// What sites are without, in a release that the library doesn't know.
+    pub enum SiteDetail {
+        1 => PythonLines,
+        2 => Operators,
+        3 => Shapes,
+    }
+
     pub enum Stop {
         1 => Requested,
         2 => DurationOver,
@@ -282,7 +289,8 @@ enums! {
         22 => Awaited { correlation: u32, context: u32, stream: u32, event: u64 },
         /// Frames are as shown, innermost first.
         23 => PythonStack { id: u32, frames: &'a [u8] },
-        /// Each frame is a return address within a file, in hexadecimal, then a space and the file's path.
+        /// Each frame is a return address within a file, a colon and the file's build id, both in hexadecimal,
+        /// then a space and the file's path.
         24 => NativeStack { id: u32, frames: &'a [u8] },
         /// Comes before its call.
         25 => Caller { correlation: u32, stack: u32 },
@@ -295,6 +303,21 @@ enums! {
         30 => DeviceUuid { id: u32, uuid: &'a [u8] },
         /// What one multiprocessor holds at once. `shared` is in bytes.
         31 => DeviceLimits { id: u32, blocks: u32, registers: u32, shared: u32 },
+        /// This and the next three define the stack `id` as a frame inside the stack `caller`, which is 0 for none.
+        40 => PythonFrame { id: u32, caller: u32, function: &'a [u8], file: &'a [u8], line: u32 },
+        41 => OperatorFrame { id: u32, caller: u32, name: &'a [u8], shapes: &'a [u8] },
+        /// A `ModuleName` for `module` may come later.
+        42 => ModuleFrame { id: u32, caller: u32, class: &'a [u8], module: u32 },
+        43 => BackwardFrame { id: u32, caller: u32 },
+        44 => ModuleName { module: u32, name: &'a [u8] },
+        /// The call with this stack was captured as a node of a graph.
+        45 => NodeCaptured { node: u64, stack: u32 },
+        46 => NodeCloned { node: u64, original: u64 },
+        /// The next operation is this node of an executable graph.
+        47 => RunsNode { graph: u32, node: u64 },
+        /// From this call on, the graph's nodes do another graph's work. `graph` is 0 if it is unknown.
+        48 => GraphUpdated { graph: u32, correlation: u32 },
+        49 => SitesLack { detail: SiteDetail },
     }
 }
 

@@ -7,3 +7,4 @@ mod mock;
 mod program;
 mod python;
 mod recording;
+mod sites;

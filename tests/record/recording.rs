@@ -16,14 +16,6 @@ fn eight_threads_lose_nothing_and_getters_are_left_out() {
 }
 
 #[test]
-fn only_calls_that_can_block_have_a_stack() {
-    let trace = Bench::new().trace_of("", "init launch=1 copy-on-device copy");
-    let stacks: Vec<_> = spans(&trace, Kind::Call).iter().map(|call| stack(&trace, call)).collect();
-    let [None, None, Some(frames)] = &stacks[..] else { panic!("{stacks:?}") };
-    assert!(frames[0].starts_with("download_result [mock+0x") && frames[1].starts_with("main ["), "{frames:?}");
-}
-
-#[test]
 fn ranges_nest_from_before_cuda_starts_and_one_left_open_is_kept() {
     let trace = Bench::new().trace_of("", "nvtx pop push=outer init push=inner launch=1 pop launch=1");
     assert_eq!(names(&trace, Kind::Range), ["outer", "inner"]);

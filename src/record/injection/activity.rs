@@ -59,6 +59,9 @@ impl Translator {
                 ($layout:ident) => {{
                     let (start, end) = self.timed(at!($layout.start), at!($layout.end))?;
                     let (device, stream) = (at!($layout.deviceId), at!($layout.streamId));
+                    if let node @ 1.. = at!($layout.graphNodeId) {
+                        self.batch.push(Record::RunsNode { graph: at!($layout.graphId), node });
+                    }
                     Operation { start, end, device, stream, correlation: at!($layout.correlationId) }
                 }};
             }
@@ -106,8 +109,8 @@ impl Translator {
                         tracer.heard.fetch_max(at!(api.start), Relaxed);
                         return None;
                     }
+                    tracer.was_recording(at!(api.start), at!(api.end)).then_some(())?;
                     let ((start, end), thread) = (self.timed(at!(api.start), at!(api.end))?, at!(api.threadId));
-                    (start <= tracer.stopped.load(Relaxed)).then_some(())?;
                     self.name_thread(thread);
                     let (name, correlation) = (self.batch.name(call.name.as_bytes()), at!(api.correlationId));
                     Record::Call { start, end, thread, correlation, name, result: at!(api.returnValue) }

@@ -1,4 +1,4 @@
-//! What is learned on the calling thread: stacks, which stream or event a call concerns, and `cudaProfilerStart`.
+//! What is learned on the calling thread: sites, which stream or event a call concerns, and `cudaProfilerStart`.
 //!
 //! CUPTI has activity records for syncs and events too. But those for syncs hook every driver call, which more than
 //! doubles the cost to PyTorch; and in 12.8 and 12.9 those for events always take device timestamps, which can make
@@ -7,15 +7,17 @@
 use std::cell::Cell;
 
 use super::calls::{Call, Subject};
-use super::layout::nvidia::{CUPTI_API_ENTER, CUpti_CallbackData, cudaMemcpy_v3020_params, cudaMemcpyDeviceToDevice};
+use super::layout::nvidia::{
+    CUPTI_API_ENTER, CUPTI_CB_DOMAIN_RESOURCE, CUpti_CallbackData, cudaMemcpy_v3020_params, cudaMemcpyDeviceToDevice,
+};
 use super::recorder::Recorder;
 use super::tracer::Tracer;
 use super::wire::Record;
-use super::{native_stack, with_recorder};
+use super::{graphs, with_recorder};
 
 thread_local! {
     // A runtime call enters the driver under the same id, and is noted only once.
-    static LAST_BLOCKING_CALL: Cell<u32> = const { Cell::new(0) };
+    static LAST_SITED_CALL: Cell<u32> = const { Cell::new(0) };
     static LAST_ORDERING_CALL: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -30,11 +32,15 @@ struct CallbackData {
 }
 
 /// # Safety
-/// In the two API domains, `data` points to a `CUpti_CallbackData`.
+/// In the two API domains, `data` points to a `CUpti_CallbackData`, and in that of resources to a `CUpti_ResourceData`.
 pub unsafe extern "C" fn on_call(_user: usize, domain: u32, id: u32, data: *const u8) {
     with_recorder(|recorder| {
         use CUpti_CallbackData::*;
         let tracer = recorder.tracer()?;
+        if domain == CUPTI_CB_DOMAIN_RESOURCE {
+            // SAFETY: the caller's promise.
+            return unsafe { graphs::note_node(recorder, tracer, id, data) };
+        }
         let call = tracer.calls.get(domain, id).filter(|_| !data.is_null())?;
         // SAFETY: the caller's promise; only those domains have calls.
         let (entering, data) = unsafe {
@@ -50,6 +56,10 @@ pub unsafe extern "C" fn on_call(_user: usize, domain: u32, id: u32, data: *cons
         if let Some(wanted) = call.switches_to.filter(|&wanted| wanted != entering) {
             recorder.request(wanted);
         }
+        if let Some(graph_call) = call.graph.filter(|_| !entering) {
+            // SAFETY: the call is returning an error code, and these are its parameters.
+            unsafe { graph_call.note(recorder, tracer, data.correlation, data.parameters, *data.result == 0) };
+        }
         if !recorder.is_recording() {
             return None;
         }
@@ -58,25 +68,13 @@ pub unsafe extern "C" fn on_call(_user: usize, domain: u32, id: u32, data: *cons
 }
 
 fn note_caller(recorder: &Recorder, tracer: &Tracer, call: &Call, data: &CallbackData) -> Option<()> {
-    if !call.can_block || LAST_BLOCKING_CALL.replace(data.correlation) == data.correlation {
+    if !call.has_site || LAST_SITED_CALL.replace(data.correlation) == data.correlation {
         return None;
     }
     // SAFETY: `names_direction` says that the call has these parameters.
     let direction = call.names_direction.then(|| unsafe { cudaMemcpy_v3020_params::kind.read(data.parameters) });
-    if direction == Some(cudaMemcpyDeviceToDevice) {
-        return None;
-    }
-    let python = tracer.python.as_ref().and_then(|python| python.stack());
-    let native = python.is_none().then(native_stack::addresses).unwrap_or_default();
-    recorder.capture.note(|batch| {
-        let stack = match &python {
-            Some(frames) => batch.intern(frames, |batch, id| batch.push(Record::PythonStack { id, frames })),
-            None => batch.intern(native.as_flattened(), |batch, id| {
-                batch.push(Record::NativeStack { id, frames: &native_stack::frames(&native) });
-            }),
-        };
-        batch.push(Record::Caller { correlation: data.correlation, stack });
-    });
+    let stack = tracer.sites.here(recorder, call.can_block && direction != Some(cudaMemcpyDeviceToDevice))?;
+    recorder.capture.note(|batch| batch.push(Record::Caller { correlation: data.correlation, stack }));
     Some(())
 }
 

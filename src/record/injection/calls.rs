@@ -2,6 +2,7 @@
 //! does and whether it can block is for the API table to say.
 
 use super::cupti::Cupti;
+use super::graphs::GraphCall;
 use super::layout::Field;
 use super::layout::nvidia::{CUPTI_CB_DOMAIN_DRIVER_API as DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API as RUNTIME_API, *};
 use super::wire::{Scope, Settings};
@@ -77,11 +78,13 @@ pub struct Call {
     /// With its suffixes, as in `cudaMemcpy_ptds_v7000`.
     pub name: &'static str,
     pub muted: bool,
-    /// It gets a stack. Any submission also waits while its queue is full, but a stack for each would cost too much.
+    pub has_site: bool,
+    /// Its site is worth having even where a stack is slow to take.
     pub can_block: bool,
     /// It has the parameters of `cudaMemcpy`, with a `cudaMemcpyKind`.
     pub names_direction: bool,
     pub ordering: Option<Ordering>,
+    pub graph: Option<GraphCall>,
     /// Whether it starts or stops the profiler.
     pub switches_to: Option<bool>,
 }
@@ -98,9 +101,13 @@ impl Call {
             Scope::Operations => return only(effect.submits_work()),
             Scope::Everything => {}
         }
+        let muted = GETTERS.split(' ').any(|start| stem.starts_with(start)) && !SLOW_GETTERS.contains(&stem);
         Self {
             name,
-            muted: GETTERS.split(' ').any(|start| stem.starts_with(start)) && !SLOW_GETTERS.contains(&stem),
+            muted,
+            // The runtime's launch enters the driver under the same id, and one callback costs less than two.
+            has_site: !muted && has_site(effect, stem) && !(effect == Effect::Launch && name.starts_with("cuda")),
+            graph: GraphCall::of(effect, stem),
             can_block: Effect::can_wait_for_gpu(name, launches_block),
             names_direction: matches!(plain, "cudaMemcpy" | "cudaMemcpyAsync"),
             ordering: Ordering::of(name, stem),
@@ -108,8 +115,22 @@ impl Call {
         }
     }
 
+    /// Even while nothing is recorded.
+    pub fn always_needs_callback(&self) -> bool {
+        self.switches_to.is_some() || self.graph.is_some()
+    }
+
     pub fn needs_callback(&self) -> bool {
-        self.can_block || self.ordering.is_some() || self.switches_to.is_some()
+        self.has_site || self.ordering.is_some()
+    }
+}
+
+/// Events and polls are left without one: they are many, and neither give the GPU work nor hold the host.
+fn has_site(effect: Effect, stem: &str) -> bool {
+    const SETTING_UP: [&str; 6] = ["Create", "Destroy", "Instantiate", "MemMap", "MemUnmap", "MemRelease"];
+    match effect {
+        Effect::Other => !stem.starts_with("Event") && SETTING_UP.iter().any(|part| stem.contains(part)),
+        _ => !matches!(effect, Effect::Query | Effect::EventRecord),
     }
 }
 

@@ -18,6 +18,12 @@ const MOST_REMEMBERED: usize = 16 << 20;
 /// Room kept under the process's own limit on file size, for the last buffers and the closing records.
 const CLOSING_ROOM: u64 = 2 << 20;
 
+/// For a name, a stack or anything else that a record defines. Never 0, which stands for none.
+pub fn new_id() -> u32 {
+    static NEXT_ID: AtomicU32 = AtomicU32::new(1);
+    NEXT_ID.fetch_add(1, Relaxed)
+}
+
 /// Records on their way to the file, and the texts that they have defined so far.
 #[derive(Default)]
 pub struct Batch {
@@ -37,7 +43,6 @@ impl Batch {
 
     /// The id of `key`. If it is new, `define` pushes the record that says what it stands for.
     pub fn intern(&mut self, key: &[u8], define: impl FnOnce(&mut Self, u32)) -> u32 {
-        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
         if let Some(&id) = self.ids.get(key) {
             return id;
         }
@@ -45,7 +50,7 @@ impl Batch {
         if self.remembered > MOST_REMEMBERED {
             (self.ids, self.remembered) = Default::default();
         }
-        let id = NEXT_ID.fetch_add(1, Relaxed);
+        let id = new_id();
         self.ids.insert(key.into(), id);
         define(self, id);
         id

@@ -49,6 +49,7 @@ functions! {
         get_version = c"cuptiGetVersion": extern "C" fn(&mut u32) -> Status,
         get_context_id = c"cuptiGetContextId": unsafe extern "C" fn(*const u8, &mut u32) -> Status,
         get_stream_id = c"cuptiGetStreamIdEx": unsafe extern "C" fn(*const u8, *const u8, bool, &mut u32) -> Status,
+        get_node_id = c"cuptiGetGraphNodeId": unsafe extern "C" fn(*const u8, &mut u64) -> Status,
         subscribe = c"cuptiSubscribe": extern "C" fn(&mut Subscriber, Callback, usize) -> Status,
         enable_callback = c"cuptiEnableCallback": extern "C" fn(u32, Subscriber, u32, u32) -> Status,
         set_thread_id_type = c"cuptiSetThreadIdType": extern "C" fn(u32) -> Status,
@@ -62,6 +63,7 @@ functions! {
         take_dropped = c"cuptiActivityGetNumDroppedRecords": unsafe extern "C" fn(*const u8, u32, &mut usize) -> Status,
     }
     later {
+        get_graph_id = c"cuptiGetGraphExecId": unsafe extern "C" fn(*const u8, &mut u32) -> Status,
         enable_driver_call = c"cuptiActivityEnableDriverApi": extern "C" fn(u32, bool) -> Status,
         enable_runtime_call = c"cuptiActivityEnableRuntimeApi": extern "C" fn(u32, bool) -> Status,
     }

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use super::system;
 use super::wire::FRAME_END;
 
-const MOST_FRAMES: usize = 48;
+pub const MOST_FRAMES: usize = 48;
 
 pub type Address = [u8; size_of::<usize>()];
 
@@ -17,7 +17,7 @@ unsafe extern "C" {
     fn _Unwind_GetIP(frame: *mut c_void) -> usize;
 }
 
-/// Innermost first.
+/// Innermost first. This takes microseconds, and `unwinder` is the fast way.
 pub fn addresses() -> Vec<Address> {
     extern "C" fn add(frame: *mut c_void, addresses: &mut Vec<Address>) -> c_int {
         const END_OF_STACK: c_int = 5;
@@ -40,7 +40,9 @@ pub fn frames(addresses: &[Address]) -> Vec<u8> {
         let module = modules.iter().find(|module| module.addresses.contains(&address));
         if let Some(module) = module.filter(|module| !module.addresses.contains(&own_code)) {
             let path = if module.path.as_os_str().is_empty() { &program } else { &module.path };
-            let _ = write!(text, "{:x} ", address.wrapping_sub(module.bias));
+            let _ = write!(text, "{:x}:", address.wrapping_sub(module.bias));
+            module.build_id.iter().for_each(|byte| _ = write!(text, "{byte:02x}"));
+            text.push(b' ');
             text.extend_from_slice(path.as_os_str().as_bytes());
             text.push(FRAME_END);
         }

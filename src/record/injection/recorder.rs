@@ -9,7 +9,7 @@ use std::{env, fs, panic, ptr};
 use super::capture::Capture;
 use super::nvtx::Registered;
 use super::tracer::Tracer;
-use super::wire::{self, FLUSH_PERIOD, Failure, Record, Settings, Stop, Wire};
+use super::wire::{self, FLUSH_PERIOD, Failure, Record, Scope, Settings, Stop, Wire};
 use super::{lock, system};
 
 /// How long the program's exit waits for the last records. It may exit from a signal handler, holding any lock.
@@ -123,6 +123,7 @@ impl Recorder {
             let tracer = self.tracer.get_or_init(|| Some(connected)).as_ref().expect("only cuInit attaches");
             tracer.begin(self.is_recording()).map_err(|detail| (Failure::CuptiRefused, detail))?;
             drop(window);
+            self.look_for_frameworks();
             Ok(Record::Attached { driver: tracer.driver })
         });
         match connected {
@@ -139,6 +140,14 @@ impl Recorder {
         self.set_life(Life::Over);
         if let Some(tracer) = self.tracer.get_or_init(|| None) {
             tracer.stop();
+            tracer.release_calls();
+        }
+    }
+
+    /// A program may import PyTorch at any time.
+    fn look_for_frameworks(&self) {
+        if let Some(tracer) = self.tracer().filter(|_| self.settings.scope == Scope::Everything) {
+            tracer.sites.look_for_frameworks(self);
         }
     }
 
@@ -221,6 +230,11 @@ impl Recorder {
             self.update(&mut window);
             window.closed_for_good
         };
+        if closed_for_good.is_some() {
+            self.tracer().inspect(|tracer| tracer.release_calls());
+        } else if !exiting {
+            self.look_for_frameworks();
+        }
         let time = wire::now();
         let complete_until = self.tracer().map_or(time, |tracer| tracer.flush(self, exiting));
         let settled = complete_until >= time && !self.is_recording();

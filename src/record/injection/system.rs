@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use std::{io, ptr, slice, thread};
 
 type Handler = extern "C" fn();
+type ThreadAttributes = [u64; 8];
 type SignalSet = [u64; 16];
-type ModuleVisitor = extern "C" fn(&ModuleInfo, usize, &mut Vec<Module>) -> c_int;
+type ModuleVisitor = unsafe extern "C" fn(&ModuleInfo, usize, *mut c_void) -> c_int;
 
 unsafe extern "C" {
     pub safe fn atexit(handler: Handler) -> c_int;
@@ -17,6 +18,10 @@ unsafe extern "C" {
     safe fn pthread_sigmask(how: c_int, new: &SignalSet, old: &mut SignalSet) -> c_int;
     safe fn getrlimit(resource: c_int, soft_and_hard: &mut [u64; 2]) -> c_int;
     fn dl_iterate_phdr(visit: ModuleVisitor, modules: *mut c_void) -> c_int;
+    safe fn pthread_self() -> usize;
+    fn pthread_getattr_np(thread: usize, attributes: &mut ThreadAttributes) -> c_int;
+    fn pthread_attr_getstack(attributes: &ThreadAttributes, start: &mut usize, size: &mut usize) -> c_int;
+    fn pthread_attr_destroy(attributes: &mut ThreadAttributes) -> c_int;
     safe fn dlerror() -> *const c_char;
     fn syscall(number: i64, ...) -> i64;
     fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
@@ -34,6 +39,26 @@ pub fn thread_id() -> u32 {
         THREAD_ID.set(unsafe { syscall(SYS_GETTID) } as u32);
     }
     THREAD_ID.get()
+}
+
+/// The addresses that the calling thread's stack may take. Empty if they are unknown.
+pub fn own_stack() -> Range<usize> {
+    thread_local! {
+        static STACK: Cell<Option<(usize, usize)>> = const { Cell::new(None) };
+    }
+    let (start, size) = STACK.get().unwrap_or_else(|| {
+        let (mut attributes, mut start, mut size) = ([0; 8], 0, 0);
+        // SAFETY: the attributes are read and destroyed only once they have been filled in.
+        unsafe {
+            if pthread_getattr_np(pthread_self(), &mut attributes) == 0 {
+                pthread_attr_getstack(&attributes, &mut start, &mut size);
+                pthread_attr_destroy(&mut attributes);
+            }
+        }
+        STACK.set(Some((start, size)));
+        (start, size)
+    });
+    start..start + size
 }
 
 pub fn on_fork_in_child(handler: Handler) {
@@ -78,11 +103,21 @@ impl Library {
     pub const PROGRAM: Self = Self(ptr::null_mut());
 
     pub fn open(path: &Path) -> Result<Self, String> {
+        Self::open_with(path, 0)
+    }
+
+    /// Only if the program has loaded it.
+    pub fn loaded(path: &Path) -> Option<Self> {
+        const RTLD_NOLOAD: c_int = 4;
+        Self::open_with(path, RTLD_NOLOAD).ok()
+    }
+
+    fn open_with(path: &Path, flags: c_int) -> Result<Self, String> {
         const RTLD_LAZY: c_int = 1;
         let path = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
         // SAFETY: the path is a C string, and dlerror's text lasts until this thread's next such call.
         unsafe {
-            let handle = dlopen(path.as_ptr(), RTLD_LAZY);
+            let handle = dlopen(path.as_ptr(), RTLD_LAZY | flags);
             if handle.is_null() { Err(String::from_utf8_lossy(bytes_of(dlerror())).into()) } else { Ok(Self(handle)) }
         }
     }
@@ -105,6 +140,8 @@ pub struct Module {
     /// What the loader added to the file's addresses.
     pub bias: usize,
     pub addresses: Range<usize>,
+    /// Empty if it was linked without one.
+    pub build_id: Vec<u8>,
 }
 
 #[repr(C)]
@@ -113,6 +150,8 @@ struct ModuleInfo {
     name: *const c_char,
     segments: *const Segment,
     segment_count: u16,
+    loads: u64,
+    unloads: u64,
 }
 
 #[repr(C)]
@@ -122,12 +161,13 @@ struct Segment {
     address: usize,
     _physical_address_and_file_size: [usize; 2],
     size: usize,
-    _alignment: usize,
+    alignment: usize,
 }
 
 /// Unlike `dladdr`, this needs no lock that is held while a library's constructors run, and they may call CUDA.
 pub fn modules() -> Vec<Module> {
-    extern "C" fn add(info: &ModuleInfo, _size: usize, modules: &mut Vec<Module>) -> c_int {
+    unsafe extern "C" fn add(info: &ModuleInfo, _size: usize, modules: *mut c_void) -> c_int {
+        const PT_NOTE: u32 = 4;
         const PT_LOAD: u32 = 1;
         // SAFETY: the loader keeps both alive during the call.
         let (name, segments) =
@@ -136,11 +176,47 @@ pub fn modules() -> Vec<Module> {
         let start = loaded().map(|segment| segment.address).min().unwrap_or(0);
         let end = loaded().map(|segment| segment.address + segment.size).max().unwrap_or(0);
         let addresses = info.bias.wrapping_add(start)..info.bias.wrapping_add(end);
-        modules.push(Module { path: OsStr::from_bytes(name).into(), bias: info.bias, addresses });
+        let is_loaded = |notes: &Segment| {
+            loaded().any(|it| it.address <= notes.address && notes.address + notes.size <= it.address + it.size)
+        };
+        let build_id = segments.iter().filter(|it| it.kind == PT_NOTE && is_loaded(it)).find_map(|notes| {
+            let start = info.bias.wrapping_add(notes.address) as *const u8;
+            // SAFETY: the notes lie in a segment that is loaded.
+            build_id_in(unsafe { slice::from_raw_parts(start, notes.size) }, notes.alignment.max(4))
+        });
+        let (path, build_id) = (OsStr::from_bytes(name).into(), build_id.unwrap_or_default().to_vec());
+        // SAFETY: it is the vector below.
+        unsafe { &mut *modules.cast::<Vec<Module>>() }.push(Module { path, bias: info.bias, addresses, build_id });
         0
     }
     let mut modules: Vec<Module> = Vec::new();
     // SAFETY: the loader hands `add` this pointer, which is to the type that it takes.
     unsafe { dl_iterate_phdr(add, (&raw mut modules).cast()) };
     modules
+}
+
+fn build_id_in(mut notes: &[u8], alignment: usize) -> Option<&[u8]> {
+    const NT_GNU_BUILD_ID: usize = 3;
+    loop {
+        let word = |index: usize| Some(u32::from_ne_bytes(*notes.get(4 * index..)?.first_chunk()?) as usize);
+        let (name_end, size, kind) = (12 + word(0)?, word(1)?, word(2)?);
+        let start = name_end.next_multiple_of(alignment);
+        if kind == NT_GNU_BUILD_ID && notes.get(12..name_end)? == b"GNU\0" {
+            return notes.get(start..start + size);
+        }
+        notes = notes.get((start + size).next_multiple_of(alignment)..)?;
+    }
+}
+
+/// How many times the loader has loaded a file, and how many times it has unloaded one.
+pub fn loads_and_unloads() -> (u64, u64) {
+    unsafe extern "C" fn read(info: &ModuleInfo, _size: usize, counts: *mut c_void) -> c_int {
+        // SAFETY: it is the pair below.
+        unsafe { counts.cast::<(u64, u64)>().write((info.loads, info.unloads)) };
+        1
+    }
+    let mut counts = (0, 0);
+    // SAFETY: the loader hands `read` this pointer.
+    unsafe { dl_iterate_phdr(read, (&raw mut counts).cast()) };
+    counts
 }

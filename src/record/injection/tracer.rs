@@ -1,19 +1,20 @@
 //! CUPTI, found, set up and switched on and off.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::activity::Translator;
 use super::buffers::{self, Buffers};
 use super::calls::{Call, Calls};
 use super::cupti::{Cupti, Subscriber};
 use super::layout::nvidia::*;
-use super::python_stack::Python;
 use super::recorder::Recorder;
+use super::sites::Sites;
 use super::system::{self, Library};
 use super::wire::{self, Failure, Record, Scope, Settings};
-use super::{callbacks, lock, with_recorder};
+use super::{callbacks, graphs, lock, with_recorder};
 use crate::toolkit::{self, Component};
 
 /// What exists. These stay on throughout, since each is reported once, when it is made.
@@ -26,15 +27,18 @@ type DriverVersion = extern "C" fn(&mut u32) -> u32;
 pub struct Tracer {
     pub cupti: Cupti,
     pub calls: Calls,
-    pub python: Option<Python>,
+    pub sites: Sites,
     pub driver: u32,
     /// Of CUPTI's API, which says how far its structs have grown.
     pub version: u32,
     /// When the last heartbeat that came back was made. Another profiler can take CUPTI's buffers with no error, and
     /// then only this shows it.
     pub heard: AtomicU64,
-    /// Calls that begin after this are left out.
-    pub stopped: AtomicU64,
+    /// When recording was on, in order. Calls outside these times are left out.
+    stretches: Mutex<Vec<Range<u64>>>,
+    /// Calls are enabled one by one, which leaves the muted ones unhooked. That takes effect only in `cuInit`, and once
+    /// they are switched off CUPTI 13 gives no more, so they stay traced until the recording is over for good.
+    keeps_calls: AtomicBool,
     heartbeat: Option<DriverVersion>,
     subscriber: Subscriber,
     scope: Scope,
@@ -55,11 +59,12 @@ impl Tracer {
         (cupti.get_version)(&mut version);
         Ok(Self {
             calls: Calls::new(&cupti, settings),
-            python: Python::find(),
+            sites: Sites::new(),
             driver,
             version,
             heard: AtomicU64::new(0),
-            stopped: AtomicU64::new(0),
+            stretches: Mutex::default(),
+            keeps_calls: AtomicBool::new(false),
             heartbeat,
             subscriber,
             scope: settings.scope,
@@ -80,43 +85,59 @@ impl Tracer {
             (cupti.set_attribute)(attribute, &mut 1, &mut 1);
         }
         cupti.check((cupti.register_buffers)(lend_buffer, take_buffer))?;
-        for (domain, id, _) in self.calls.iter().filter(|(.., call)| call.needs_callback()) {
+        for (domain, id, _) in self.calls.iter().filter(|(.., call)| call.always_needs_callback()) {
             cupti.check((cupti.enable_callback)(1, self.subscriber, domain, id))?;
         }
+        for id in graphs::CALLBACKS.into_iter().filter(|_| self.scope == Scope::Everything) {
+            cupti.check((cupti.enable_callback)(1, self.subscriber, CUPTI_CB_DOMAIN_RESOURCE, id))?;
+        }
         RESOURCES.iter().try_for_each(|&kind| cupti.check((cupti.enable)(kind)))?;
-        if recording { self.enable(true) } else { Ok(()) }
+        self.keeps_calls.store(self.switch_calls(true, |call| !call.muted), Relaxed);
+        if recording { self.start() } else { Ok(()) }
     }
 
     pub fn start(&self) -> Result<(), String> {
-        self.enable(false)
-    }
-
-    /// Calls that are enabled one by one leave the muted ones unhooked, but that only takes effect `in_init`.
-    fn enable(&self, in_init: bool) -> Result<(), String> {
         let enable = |kind| self.cupti.check((self.cupti.enable)(kind));
         self.heard.store(wire::now(), Relaxed);
-        self.stopped.store(u64::MAX, Relaxed);
+        lock(&self.stretches).push(wire::now()..u64::MAX);
+        self.switch_sites(true)?;
         // Calls first, so that no operation lacks its call.
-        let has_calls = if in_init { self.switch_calls(true, |call| !call.muted) } else { self.keeps_calls() };
-        if !has_calls {
+        if !self.keeps_calls.load(Relaxed) {
             CALLS.into_iter().try_for_each(enable)?;
-            self.switch_calls(false, |call| call.muted);
         }
         self.other_kinds().try_for_each(enable)
     }
 
     pub fn stop(&self) {
-        self.stopped.store(wire::now(), Relaxed);
+        lock(&self.stretches).last_mut().into_iter().for_each(|last| last.end = last.end.min(wire::now()));
         self.other_kinds().for_each(|kind| _ = (self.cupti.disable)(kind));
-        if !self.keeps_calls() {
-            self.switch_calls(false, |_| true);
+        if !self.keeps_calls.load(Relaxed) {
             CALLS.into_iter().for_each(|kind| _ = (self.cupti.disable)(kind));
+        }
+        let _ = self.switch_sites(false);
+    }
+
+    /// After the last stop, the program goes on at its own speed.
+    pub fn release_calls(&self) {
+        if self.keeps_calls.swap(false, Relaxed) {
+            self.switch_calls(false, |_| true);
         }
     }
 
-    /// A narrow scope's few calls stay traced through a pause. Once they are switched off, CUPTI 13 gives no more.
-    fn keeps_calls(&self) -> bool {
-        self.scope != Scope::Everything
+    fn switch_sites(&self, on: bool) -> Result<(), String> {
+        self.sites.pytorch.want(|wishes| wishes.recording = on);
+        let calls = self.calls.iter().filter(|(.., call)| call.needs_callback() && !call.always_needs_callback());
+        calls
+            .map(|(domain, id, _)| (self.cupti.enable_callback)(on.into(), self.subscriber, domain, id))
+            .try_for_each(|status| self.cupti.check(status))
+    }
+
+    /// Whether any of a call lies in a recorded stretch.
+    pub fn was_recording(&self, start: u64, end: u64) -> bool {
+        let stretches = lock(&self.stretches);
+        // An end of 0 is unknown.
+        let end = if end == 0 { u64::MAX } else { end };
+        stretches.get(stretches.partition_point(|it| it.end < start)).is_some_and(|it| it.start <= end)
     }
 
     fn other_kinds(&self) -> impl Iterator<Item = u32> {

@@ -17,7 +17,8 @@
   F(cudaProfilerStart_v4000) F(cudaProfilerStop_v4000) F(cudaGetDeviceProperties_v2_v12000) F(cudaMemsetAsync_v3020) \
   F(cudaMemcpyPeerAsync_v4000) F(cudaMemcpyBatchAsync_v13000) F(cudaGraphLaunch_v10000) F(cudaEventRecord_v3020)   \
   F(cudaStreamWaitEvent_v3020) F(cudaEventSynchronize_v3020) F(cudaStreamSynchronize_v3020) F(cuCtxSynchronize_v2) \
-  F(cuGreenCtxRecordEvent) F(cuGreenCtxWaitEvent) F(cudaExecutionCtxSynchronize_v13010)
+  F(cuGreenCtxRecordEvent) F(cuGreenCtxWaitEvent) F(cudaExecutionCtxSynchronize_v13010)                           \
+  F(cudaStreamBeginCapture_v10000) F(cudaStreamEndCapture_v10000) F(cudaGraphExecUpdate_v10020) F(cuLaunchKernel)
 #define ID(name) name##_id,
 #define NAME(name) #name,
 enum { NO_CALL, CALLS(ID) CALL_COUNT };
@@ -39,6 +40,8 @@ static void (*request)(uint8_t **, size_t *, size_t *);
 static void (*complete)(void *, uint32_t, uint8_t *, size_t, size_t);
 static uint64_t (*registered_clock)(void);
 static _Atomic char kinds[64], callbacks[CALL_COUNT];
+// Calls that are traced one by one, which as in CUPTI can be switched on only during cuInit.
+static _Atomic char traced[CALL_COUNT], in_init, node_callbacks;
 static _Atomic uint32_t correlations;
 static struct buffer { uint8_t *bytes; size_t size, filled; } buffer, hoard[1024];
 
@@ -56,6 +59,8 @@ static void hand_over(struct buffer *borrowed) {
   *borrowed = (struct buffer){0};
 }
 
+static __thread uint64_t running_node;
+
 enum { RECORD_BYTES = 256 };
 #define RECORD(type, its_kind) \
   union { type fields; uint8_t bytes[RECORD_BYTES]; } storage; \
@@ -63,10 +68,12 @@ enum { RECORD_BYTES = 256 };
   record->kind = CUPTI_ACTIVITY_KIND_##its_kind
 #define RAN(call, device, stream) \
   record->correlationId = call, record->deviceId = device, record->streamId = stream, record->start = now(), \
-  record->end = record->start + 1
+  record->end = record->start + 1, record->graphNodeId = running_node, record->graphId = running_node >> 32
 
 static void emit(const void *record) {
-  if (!kinds[((CUpti_Activity *)record)->kind]) return;
+  const CUpti_ActivityAPI *call = record;
+  int is_call = call->kind == CUPTI_ACTIVITY_KIND_RUNTIME || call->kind == CUPTI_ACTIVITY_KIND_DRIVER;
+  if (!kinds[call->kind] && !(is_call && traced[call->cbid])) return;
   pthread_mutex_lock(&lock);
   if (buffer.filled + RECORD_BYTES > buffer.size) hand_over(&buffer);
   if (!buffer.bytes) borrow(&buffer);
@@ -82,9 +89,12 @@ static uint32_t call_with_result(uint32_t id, const void *parameters, int result
   RECORD(CUpti_ActivityAPI, RUNTIME);
   if (domain_of(id) == CUPTI_CB_DOMAIN_DRIVER_API) record->kind = CUPTI_ACTIVITY_KIND_DRIVER;
   record->cbid = id, record->start = now();
-  if (callbacks[id]) {
-    data.callbackSite = CUPTI_API_ENTER, callback(0, domain_of(id), id, &data);
-    data.callbackSite = CUPTI_API_EXIT, callback(0, domain_of(id), id, &data);
+  // A launch enters the driver under the same correlation id, with callbacks but no record of its own.
+  uint32_t inner = id == cudaLaunchKernel_v7000_id ? cuLaunchKernel_id : NO_CALL;
+  uint32_t order[] = {id, inner, inner, id};
+  for (int each = 0; each < 4; each++) {
+    data.callbackSite = each < 2 ? CUPTI_API_ENTER : CUPTI_API_EXIT;
+    if (callbacks[order[each]]) callback(0, domain_of(order[each]), order[each], &data);
   }
   record->end = now(), record->threadId = syscall(SYS_gettid);
   record->correlationId = data.correlationId, record->returnValue = result;
@@ -124,7 +134,7 @@ static void emit_download(uint32_t call, uint64_t copies) {
 void mock_init(void) {
   const char *path = getenv("CUDA_INJECTION64_PATH");
   void *library = path ? dlopen(path, RTLD_NOW) : 0;
-  if (library) ((int (*)(void))dlsym(library, "InitializeInjection"))();
+  if (library) in_init = 1, ((int (*)(void))dlsym(library, "InitializeInjection"))(), in_init = 0;
   emit_context(&first_gpu);
 }
 
@@ -142,6 +152,38 @@ void mock_launch_graph(int nodes) {
   uint32_t call = CALL(cudaGraphLaunch_v10000, 0);
   for (int node = 0; node < nodes; node++) usleep(node ? 20000 : 0), emit_kernel(call, 1);
 }
+
+// A node's handle is its id, with its graph's in the upper half. Graph 1 is captured, and graph 2 is its executable.
+static uint64_t captured_nodes;
+
+static void tell_of_node(uint32_t id, uint64_t node, uint64_t original) {
+  CUpti_GraphData graph = {.node = (void *)node, .originalNode = (void *)original};
+  if (node_callbacks) callback(0, CUPTI_CB_DOMAIN_RESOURCE, id, (void *)&(CUpti_ResourceData){.resourceDescriptor = &graph});
+}
+
+void mock_capture_launch(void) {
+  CALL(cudaStreamBeginCapture_v10000, 0), CALL(cudaLaunchKernel_v7000, 0);
+  tell_of_node(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, 1ull << 32 | captured_nodes++, 0);
+  CALL(cudaStreamEndCapture_v10000, 0);
+}
+
+void mock_instantiate(void) {
+  for (uint64_t node = 0; node < captured_nodes; node++) {
+    tell_of_node(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, 2ull << 32 | node, 0);
+    tell_of_node(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, 2ull << 32 | node, 1ull << 32 | node);
+  }
+}
+
+void mock_update_graph(long graph) { CALL(cudaGraphExecUpdate_v10020, &(cuGraphExecUpdate_params){.hGraphExec = (void *)graph}); }
+
+void mock_replay(void) {
+  uint32_t call = CALL(cudaGraphLaunch_v10000, 0);
+  for (uint64_t node = 0; node < captured_nodes; node++) running_node = 2ull << 32 | node, emit_kernel(call, 1);
+  running_node = 0;
+}
+
+// Whether getters pay for being traced.
+int mock_hooks_getters(void) { return kinds[CUPTI_ACTIVITY_KIND_RUNTIME] || traced[cudaGetDevice_v3020_id]; }
 
 // The kinds of record that the other steps don't make.
 void mock_use_second_gpu(void) {
@@ -207,7 +249,10 @@ void mock_order_work(void) {
 void mock_profile(int on) { on ? CALL(cudaProfilerStart_v4000, 0) : CALL(cudaProfilerStop_v4000, 0); }
 
 // What another profiler does to the records when it starts: no more of them come.
-void mock_take_over(void) { for (int kind = 0; kind < 64; kind++) kinds[kind] = 0; }
+void mock_take_over(void) {
+  for (int kind = 0; kind < 64; kind++) kinds[kind] = 0;
+  for (int id = 0; id < CALL_COUNT; id++) traced[id] = 0;
+}
 
 // Holds this many buffers, as CUPTI does while their work is pending. Returns once the recorder has paused, or resumed.
 void mock_hoard(int count) {
@@ -233,9 +278,16 @@ int cuptiActivityRegisterTimestampCallback(uint64_t (*clock)(void)) { return reg
 int cuptiActivityRegisterCallbacks(void *lend, void *take) { return request = lend, complete = take, 0; }
 int cuptiActivityEnable(uint32_t kind) { return kinds[kind] = 1, 0; }
 int cuptiActivityDisable(uint32_t kind) { return kinds[kind] = 0, 0; }
-int cuptiEnableCallback(uint32_t on, void *subscriber, uint32_t domain, uint32_t id) { return callbacks[id] = on, 0; }
+int cuptiActivityEnableRuntimeApi(uint32_t id, uint8_t on) { return traced[id] = on && in_init, 0; }
+int cuptiActivityEnableDriverApi(uint32_t id, uint8_t on) { return cuptiActivityEnableRuntimeApi(id, on); }
+int cuptiGetGraphNodeId(uint64_t node, uint64_t *id) { return *id = node, 0; }
+int cuptiGetGraphExecId(uint64_t graph, uint32_t *id) { return *id = graph, 0; }
 int cuptiSubscribe(void *subscriber, void *function) { return callback = function, setting("MOCK_SUBSCRIBE_STATUS", 0); }
 int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *count) { return *count = 0, 0; }
+
+int cuptiEnableCallback(uint32_t on, void *subscriber, uint32_t domain, uint32_t id) {
+  return *(domain == CUPTI_CB_DOMAIN_RESOURCE ? &node_callbacks : &callbacks[id]) = on, 0;
+}
 
 int cuptiGetContextId(const struct context *context, uint32_t *id) {
   return context ? (*id = context->id, 0) : CUPTI_ERROR_INVALID_CONTEXT;

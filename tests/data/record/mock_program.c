@@ -11,6 +11,8 @@
 void mock_init(void), mock_launch(int), cudaMemcpy(int), mock_profile(int), mock_take_over(void);
 void mock_copy_batch(int), mock_launch_graph(int), mock_use_second_gpu(void), mock_order_work(void);
 void mock_hoard(int), mock_cause_fault(void);
+void mock_capture_launch(void), mock_instantiate(void), mock_update_graph(long), mock_replay(void);
+int mock_hooks_getters(void);
 void nvtx_load(void), nvtx_push(const char *), nvtx_pop(void), nvtx_end(long), nvtx_use_payloads(void);
 void nvtx_fork_while_registering(int);
 
@@ -47,6 +49,12 @@ int main(int count, char **steps) {
     STEP("take-over") mock_take_over();
     STEP("batch") mock_copy_batch(number);
     STEP("graph") mock_launch_graph(number);
+    STEP("capture") mock_capture_launch();
+    STEP("capture-again") mock_capture_launch();
+    STEP("instantiate") mock_instantiate();
+    STEP("update") mock_update_graph(number);
+    STEP("replay") mock_replay();
+    STEP("exit-if-getters-hooked") { if (mock_hooks_getters()) exit(1); }
     STEP("second-gpu") mock_use_second_gpu();
     STEP("order") mock_order_work();
     STEP("hoard") mock_hoard(number);

@@ -8,6 +8,9 @@
 #define CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED 39
 #define CUPTI_CB_DOMAIN_DRIVER_API 1
 #define CUPTI_CB_DOMAIN_RUNTIME_API 2
+#define CUPTI_CB_DOMAIN_RESOURCE 3
+#define CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED 13
+#define CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED 20
 #define CUPTI_API_ENTER 0
 #define CUPTI_API_EXIT 1
 #define CUPTI_ACTIVITY_KIND_MEMCPY 1
@@ -86,7 +89,11 @@ typedef struct __attribute__((packed)) {
   uint32_t correlationId; // at 92
   char unused96[8];
   const void *name; // at 104
-  char unused112[96];
+  char unused112[32];
+  uint64_t graphNodeId; // at 144
+  char unused152[4];
+  uint32_t graphId; // at 156
+  char unused160[48];
 } CUpti_ActivityKernel9;
 _Static_assert(sizeof(CUpti_ActivityKernel9) == 208, "");
 
@@ -103,7 +110,10 @@ typedef struct __attribute__((packed)) {
   char unused36[4];
   uint32_t streamId; // at 40
   uint32_t correlationId; // at 44
-  char unused48[40];
+  char unused48[16];
+  uint64_t graphNodeId; // at 64
+  uint32_t graphId; // at 72
+  char unused76[12];
 } CUpti_ActivityMemcpy5;
 _Static_assert(sizeof(CUpti_ActivityMemcpy5) == 88, "");
 
@@ -120,7 +130,10 @@ typedef struct __attribute__((packed)) {
   char unused36[4];
   uint32_t streamId; // at 40
   uint32_t correlationId; // at 44
-  char unused48[40];
+  char unused48[16];
+  uint64_t graphNodeId; // at 64
+  uint32_t graphId; // at 72
+  char unused76[12];
   uint64_t copyCount; // at 88
 } CUpti_ActivityMemcpy6;
 _Static_assert(sizeof(CUpti_ActivityMemcpy6) == 96, "");
@@ -139,7 +152,10 @@ typedef struct __attribute__((packed)) {
   uint32_t streamId; // at 40
   char unused44[16];
   uint32_t correlationId; // at 60
-  char unused64[32];
+  char unused64[8];
+  uint64_t graphNodeId; // at 72
+  uint32_t graphId; // at 80
+  char unused84[12];
 } CUpti_ActivityMemcpyPtoP4;
 _Static_assert(sizeof(CUpti_ActivityMemcpyPtoP4) == 96, "");
 
@@ -155,7 +171,10 @@ typedef struct __attribute__((packed)) {
   uint32_t correlationId; // at 44
   char unused48[2];
   uint16_t memoryKind; // at 50
-  char unused52[36];
+  char unused52[12];
+  uint64_t graphNodeId; // at 64
+  uint32_t graphId; // at 72
+  char unused76[12];
 } CUpti_ActivityMemset4;
 _Static_assert(sizeof(CUpti_ActivityMemset4) == 88, "");
 
@@ -228,6 +247,26 @@ typedef struct __attribute__((packed)) {
   char unused68[4];
 } CUpti_CallbackData;
 _Static_assert(sizeof(CUpti_CallbackData) == 72, "");
+
+typedef struct __attribute__((packed)) {
+  char unused0[16];
+  const void *resourceDescriptor; // at 16
+} CUpti_ResourceData;
+_Static_assert(sizeof(CUpti_ResourceData) == 24, "");
+
+typedef struct __attribute__((packed)) {
+  char unused0[16];
+  const void *node; // at 16
+  const void *originalNode; // at 24
+  char unused32[24];
+} CUpti_GraphData;
+_Static_assert(sizeof(CUpti_GraphData) == 56, "");
+
+typedef struct __attribute__((packed)) {
+  const void *hGraphExec; // at 0
+  char unused8[24];
+} cuGraphExecUpdate_params;
+_Static_assert(sizeof(cuGraphExecUpdate_params) == 32, "");
 
 typedef struct __attribute__((packed)) {
   char unused0[24];

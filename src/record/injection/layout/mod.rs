@@ -36,12 +36,21 @@ pub struct Layout {
     // Of a frame.
     pub previous: usize,
     pub code: usize,
+    pub first_local: usize,
     pub position: Position,
     /// Of any object.
     pub object_type: usize,
+    /// Of a type.
+    pub type_name: usize,
+    /// Of a weak reference.
+    pub referent: usize,
     // Of a code object.
     pub file_name: usize,
     pub function_name: usize,
+    pub first_line: usize,
+    pub line_table: usize,
+    /// A number that no other code object of the interpreter has had, or 0.
+    pub serial: Option<usize>,
     pub string: StringLayout,
 }
 

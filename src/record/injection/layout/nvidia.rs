@@ -11,6 +11,9 @@ pub const CUPTI_ERROR_MAX_LIMIT_REACHED: u32 = 12;
 pub const CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED: u32 = 39;
 pub const CUPTI_CB_DOMAIN_DRIVER_API: u32 = 1;
 pub const CUPTI_CB_DOMAIN_RUNTIME_API: u32 = 2;
+pub const CUPTI_CB_DOMAIN_RESOURCE: u32 = 3;
+pub const CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED: u32 = 13;
+pub const CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED: u32 = 20;
 pub const CUPTI_API_ENTER: u32 = 0;
 pub const CUPTI_API_EXIT: u32 = 1;
 pub const CUPTI_ACTIVITY_KIND_MEMCPY: u32 = 1;
@@ -81,6 +84,8 @@ pub mod CUpti_ActivityKernel9 {
     pub const dynamicSharedMemory: Field<u32> = Field::at(80);
     pub const correlationId: Field<u32> = Field::at(92);
     pub const name: Field<*const u8> = Field::at(104);
+    pub const graphNodeId: Field<u64> = Field::at(144);
+    pub const graphId: Field<u32> = Field::at(156);
 }
 
 pub mod CUpti_ActivityMemcpy5 {
@@ -95,6 +100,8 @@ pub mod CUpti_ActivityMemcpy5 {
     pub const deviceId: Field<u32> = Field::at(32);
     pub const streamId: Field<u32> = Field::at(40);
     pub const correlationId: Field<u32> = Field::at(44);
+    pub const graphNodeId: Field<u64> = Field::at(64);
+    pub const graphId: Field<u32> = Field::at(72);
 }
 
 pub mod CUpti_ActivityMemcpy6 {
@@ -109,6 +116,8 @@ pub mod CUpti_ActivityMemcpy6 {
     pub const deviceId: Field<u32> = Field::at(32);
     pub const streamId: Field<u32> = Field::at(40);
     pub const correlationId: Field<u32> = Field::at(44);
+    pub const graphNodeId: Field<u64> = Field::at(64);
+    pub const graphId: Field<u32> = Field::at(72);
     pub const copyCount: Field<u64> = Field::at(88);
 }
 
@@ -124,6 +133,8 @@ pub mod CUpti_ActivityMemcpyPtoP4 {
     pub const deviceId: Field<u32> = Field::at(32);
     pub const streamId: Field<u32> = Field::at(40);
     pub const correlationId: Field<u32> = Field::at(60);
+    pub const graphNodeId: Field<u64> = Field::at(72);
+    pub const graphId: Field<u32> = Field::at(80);
 }
 
 pub mod CUpti_ActivityMemset4 {
@@ -136,6 +147,8 @@ pub mod CUpti_ActivityMemset4 {
     pub const streamId: Field<u32> = Field::at(40);
     pub const correlationId: Field<u32> = Field::at(44);
     pub const memoryKind: Field<u16> = Field::at(50);
+    pub const graphNodeId: Field<u64> = Field::at(64);
+    pub const graphId: Field<u32> = Field::at(72);
 }
 
 pub mod CUpti_ActivityOverhead {
@@ -190,6 +203,22 @@ pub mod CUpti_CallbackData {
     pub const context: Field<*const u8> = Field::at(40);
     pub const contextUid: Field<u32> = Field::at(48);
     pub const correlationId: Field<u32> = Field::at(64);
+}
+
+pub mod CUpti_ResourceData {
+    use super::Field;
+    pub const resourceDescriptor: Field<*const u8> = Field::at(16);
+}
+
+pub mod CUpti_GraphData {
+    use super::Field;
+    pub const node: Field<*const u8> = Field::at(16);
+    pub const originalNode: Field<*const u8> = Field::at(24);
+}
+
+pub mod cuGraphExecUpdate_params {
+    use super::Field;
+    pub const hGraphExec: Field<*const u8> = Field::at(0);
 }
 
 pub mod cudaMemcpy_v3020_params {
