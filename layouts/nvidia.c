@@ -30,7 +30,7 @@ static void field(const char *path, size_t offset, size_t size, int is_pointer) 
   pad_to(offset);
   described = offset + size;
   if (for_rust) {
-    printf("    pub const %s: Field<", name);
+    printf("    pub const %s%s: Field<", strcmp(name, "fn") ? "" : "r#", name);
     is_pointer ? printf("*const u8") : size > 8 ? printf("[u8; %zu]", size) : printf("u%zu", size * 8);
     printf("> = Field::at(%zu);\n", offset);
   } else {
@@ -171,6 +171,46 @@ static void callbacks(void) {
   ALIKE(cuCtxWaitEvent_params, hEvent, cudaExecutionCtxWaitEvent_v13010_params, event);
 }
 
+#define ALLOCATION(F) F(kind) F(memoryOperationType) F(memoryKind) F(correlationId) F(bytes) F(timestamp) F(deviceId)
+#define PAGING(F) F(kind) F(counterKind) F(value) F(start) F(end) F(srcId) F(dstId)
+#define COUNTER(name) CONSTANT(CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_##name)
+
+static void memory(void) {
+  puts("");
+  CONSTANT(CUPTI_ACTIVITY_KIND_MEMORY2), CONSTANT(CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER);
+  CONSTANT(CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION), CONSTANT(CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_RELEASE);
+  COUNTER(SCOPE_PROCESS_ALL_DEVICES), COUNTER(KIND_GPU_PAGE_FAULT), COUNTER(KIND_CPU_PAGE_FAULT_COUNT);
+  COUNTER(KIND_BYTES_TRANSFER_HTOD), COUNTER(KIND_BYTES_TRANSFER_DTOH), COUNTER(KIND_BYTES_TRANSFER_DTOD);
+  STRUCT(CUpti_ActivityMemory3, ALLOCATION(FIELD))
+  GREW(Memory3, Memory4, ALLOCATION)
+  STRUCT(CUpti_ActivityUnifiedMemoryCounter2, PAGING(FIELD))
+  GREW(UnifiedMemoryCounter2, UnifiedMemoryCounter3, PAGING)
+  STRUCT(CUpti_ActivityUnifiedMemoryCounterConfig, FIELD(scope) FIELD(kind) FIELD(enable))
+  _Static_assert(sizeof(CUpti_ActivityUnifiedMemoryCounterConfig) == sizeof(uint32_t[4]), "");
+  CONSTANT(CUPTI_ACTIVITY_MEMORY_KIND_PINNED), CONSTANT(CU_MEM_LOCATION_TYPE_DEVICE);
+  STRUCT(CUmemAllocationProp, FIELD(location.type) FIELD(location.id))
+  STRUCT(cuMemCreate_params, FIELD(handle) FIELD(size) FIELD(prop))
+  STRUCT(cuMemRetainAllocationHandle_params, FIELD(handle) FIELD(addr))
+  STRUCT(cuMemRelease_params, FIELD(handle))
+  STRUCT(cuMemMap_params, FIELD(ptr) FIELD(handle))
+  STRUCT(cuMemUnmap_params, FIELD(ptr) FIELD(size))
+}
+
+#define LAUNCHES_LIKE_HOST_FUNCTION(type, function) \
+  ALIKE(cuLaunchHostFunc_params, hStream, type, hStream); ALIKE(cuLaunchHostFunc_params, fn, type, function); \
+  ALIKE(cuLaunchHostFunc_params, userData, type, userData)
+
+static void host_functions(void) {
+  puts("");
+  CONSTANT(CU_STREAM_CAPTURE_STATUS_NONE);
+  STRUCT(cuLaunchHostFunc_params, FIELD(hStream) FIELD(fn) FIELD(userData))
+  LAUNCHES_LIKE_HOST_FUNCTION(cuLaunchHostFunc_ptsz_params, fn);
+  LAUNCHES_LIKE_HOST_FUNCTION(cuLaunchHostFunc_v2_params, fn);
+  LAUNCHES_LIKE_HOST_FUNCTION(cuLaunchHostFunc_v2_ptsz_params, fn);
+  LAUNCHES_LIKE_HOST_FUNCTION(cuStreamAddCallback_params, callback);
+  LAUNCHES_LIKE_HOST_FUNCTION(cuStreamAddCallback_ptsz_params, callback);
+}
+
 #define NARROW_AND_WIDE(name) CONSTANT(name##A), CONSTANT(name##W)
 
 static void nvtx(void) {
@@ -203,5 +243,5 @@ int main(int count, char **arguments) {
          for_rust ? "//!" : "//", CUPTI_API_VERSION);
   puts(for_rust ? "\n#![allow(dead_code, non_snake_case, non_upper_case_globals)]\n\nuse super::Field;\n"
                 : "#include <stdint.h>\n");
-  cupti_constants(), activity_records(), callbacks(), nvtx();
+  cupti_constants(), activity_records(), callbacks(), nvtx(), memory(), host_functions();
 }

@@ -2,7 +2,12 @@
 #define Py_BUILD_CORE
 #include <Python.h>
 #include <frameobject.h>
+#include <internal/pycore_pystate.h>
 #include <stddef.h>
+#if PY_MINOR_VERSION >= 9
+#include <internal/pycore_interp.h>
+#include <internal/pycore_runtime.h>
+#endif
 #if PY_MINOR_VERSION >= 14
 #include <internal/pycore_interpframe_structs.h>
 #elif PY_MINOR_VERSION >= 11
@@ -50,10 +55,52 @@ static void frames(void) {
 }
 #endif
 
+#define ADDRESS(name, kind, type, field) printf(#name ": Address::" #kind "(%zu),\n", offsetof(type, field))
+#if PY_MINOR_VERSION < 10
+#define co_linetable co_lnotab
+#endif
+#define IN_CODE(field) offsetof(PyCodeObject, field)
+_Static_assert(IN_CODE(co_firstlineno) < IN_CODE(co_filename) && IN_CODE(co_filename) < IN_CODE(co_name) &&
+                   IN_CODE(co_name) < IN_CODE(co_linetable), "The sampler reads these as one piece.");
+
+static void sampling(void) {
+  puts("sampling: SamplingLayout {");
+#if PY_MINOR_VERSION < 11
+  SHOW(first_thread, offsetof(PyInterpreterState, tstate_head));
+  printf("generator: Some(%zu),\n", offsetof(PyFrameObject, f_gen));
+#else
+  SHOW(first_thread, offsetof(PyInterpreterState, threads.head));
+  puts("generator: None,");
+#endif
+  SHOW(next_thread, offsetof(PyThreadState, next));
+  SHOW(interpreter, offsetof(PyThreadState, interp));
+  SHOW(pthread, offsetof(PyThreadState, thread_id));
+  SHOW(bytes_length, offsetof(PyVarObject, ob_size));
+  SHOW(bytes_start, offsetof(PyBytesObject, ob_sval));
+#if PY_MINOR_VERSION < 9
+  ADDRESS(collecting, InRuntime, _PyRuntimeState, gc.collecting);
+#elif PY_MINOR_VERSION < 13
+  ADDRESS(collecting, InInterpreter, PyInterpreterState, gc.collecting);
+#else
+  printf("collecting: Address::Published([%zu, %zu]),\n", offsetof(_PyRuntimeState, debug_offsets.interpreter_state.gc),
+         offsetof(_PyRuntimeState, debug_offsets.gc.collecting));
+#endif
+#if PY_MINOR_VERSION < 12
+  ADDRESS(lock, InRuntime, _PyRuntimeState, ceval.gil);
+#else
+  ADDRESS(lock, PointedTo, PyInterpreterState, ceval.gil);
+#endif
+  SHOW(lock_size, sizeof(struct _gil_runtime_state));
+  SHOW(lock_holder, offsetof(struct _gil_runtime_state, last_holder));
+  SHOW(is_locked, offsetof(struct _gil_runtime_state, locked));
+  puts("},");
+}
+
 int main(void) {
   puts("Layout {");
   SHOW(minor_version, PY_MINOR_VERSION);
   frames();
+  sampling();
   SHOW(object_type, offsetof(PyObject, ob_type));
   SHOW(type_name, offsetof(PyTypeObject, tp_name));
   SHOW(referent, offsetof(PyWeakReference, wr_object));

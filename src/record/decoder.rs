@@ -4,8 +4,10 @@ use foldhash::HashMap;
 use serde_json::json;
 
 use super::gaps::Gaps;
+use super::memory::MemoryUse;
 use super::outline::{Origin, Outline};
 use super::reader::Reader;
+use super::samples::Samples;
 use super::sites::Sites;
 use super::waits::Waits;
 use super::wire::{self, Launch, Operation, Record};
@@ -13,9 +15,9 @@ use crate::format::cupti;
 use crate::format::unrecorded::{self, Doubted};
 use crate::model::Settings;
 use crate::trace::{
-    Api, ArgumentsId, Bytes, Correlation, DeviceId, Effect, GpuUuid, Interval, Kind, LabelId, LaunchShape, Meta, Nanos,
-    Place, Process, ProcessId, Shape, Source, Span, StreamId, ThreadId, Trace, TraceBuilder, TrackKey, TrackSlot,
-    Transfer,
+    Api, ArgumentsId, Bytes, Correlation, DeviceId, Effect, Frame, GpuUuid, Interval, Kind, LabelId, LaunchShape, Meta,
+    Nanos, Place, Process, ProcessId, Shape, Source, Span, StackId, StreamId, ThreadId, Trace, TraceBuilder, TrackKey,
+    TrackSlot, Transfer,
 };
 
 /// The environment that a trace keeps.
@@ -64,6 +66,10 @@ pub struct Decoder {
     open_ranges: HashMap<u64, (u32, u64, LabelId)>,
     /// Kept until it is known which threads are the program's, since CUPTI's own report theirs too.
     overheads: Vec<(u32, Span)>,
+    /// Kept until it is known which GPU each stream is on.
+    host_functions: Vec<(u32, Span)>,
+    samples: Samples,
+    memory: MemoryUse,
     waits: Waits,
     gaps: Gaps,
 }
@@ -158,6 +164,33 @@ impl Decoder {
             | Record::RunsNode { .. }
             | Record::GraphUpdated { .. }
             | Record::SitesLack { .. } => self.sites.add(&record),
+            Record::SampledStack { id, caller, frame, native } => self.samples.define_stack(id, caller, frame, native),
+            Record::Sample { thread, start, length, stack, state } => {
+                let stack = self.sampled_stack(stack);
+                self.samples.add(
+                    thread,
+                    self.zero.between(start, start.saturating_add(length).min(i64::MAX as u64)),
+                    stack,
+                    state,
+                );
+            }
+            Record::MemoryRefused => self.samples.was_refused_memory = true,
+            Record::Allocation { time, device, memory, bytes, is_free, correlation } => {
+                self.memory.allocation(
+                    self.zero.at(time),
+                    device,
+                    cupti::memory(memory.into()),
+                    bytes,
+                    is_free,
+                    correlation,
+                );
+            }
+            Record::Paged { time, device, what, amount } => self.memory.paged(self.zero.at(time), device, what, amount),
+            Record::HostFunction { start, end, stream, correlation } => {
+                let label = self.builder.labels.add("host function", Kind::HostFunction, Shape::None);
+                let span = Span::new(self.zero.between(start, end), label);
+                self.host_functions.push((stream, Span { correlation: Correlation::new(correlation), ..span }));
+            }
             Record::RangeOpened { range, time, thread, name } => {
                 let label = self.builder.labels.add(name_in(&self.names, name), Kind::Range, Shape::None);
                 self.open_ranges.insert(range, (thread, time, label));
@@ -178,6 +211,7 @@ impl Decoder {
             (self.builder.labels.add(name, Kind::Call, Shape::Call { api, driver_call: None }), Effect::of(name))
         });
         self.waits.call(correlation, effect, ThreadId(thread.into()), time);
+        self.samples.call(thread, time);
         let site = self.sites.of_call(&mut self.builder.tables, correlation);
         let label = site.map_or(label, |site| self.builder.labels.at_site(label, site));
         let arguments = (result != 0).then(|| {
@@ -189,6 +223,21 @@ impl Decoder {
         let key = TrackKey::new(PROCESS, on_thread(thread), Kind::Call);
         let slot = *self.threads.entry(thread).or_insert_with(|| self.builder.slot(key));
         self.builder.push(slot, Span { time, label, correlation: Correlation::new(correlation), arguments });
+    }
+
+    fn sampled_stack(&mut self, id: u32) -> Option<StackId> {
+        self.samples.stack(id, |frames, is_native| {
+            let texts = frames.iter().map(|&frame| name_in(&self.names, frame));
+            let frames = if is_native {
+                self.sites.names.symbols.stack(texts.map(str::as_bytes))
+            } else {
+                texts.map(Frame::parse).collect()
+            };
+            frames
+                .into_iter()
+                .rev()
+                .fold(None, |caller, frame| Some(self.sites.interner.push(&mut self.builder.tables, caller, frame)))
+        })
     }
 
     fn kernel_label(&mut self, launch: Launch) -> LabelId {
@@ -262,6 +311,12 @@ impl Decoder {
         for &(thread, span) in self.overheads.iter().filter(|(thread, _)| self.threads.contains_key(thread)) {
             builder.add(PROCESS, on_thread(thread), span);
         }
+        for &(stream, span) in &self.host_functions {
+            self.waits.stream_id(stream).inspect(|&stream| builder.add(PROCESS, Place::Stream(stream), span));
+        }
+        let caveats = [self.samples.warning(), self.memory.warning()];
+        builder.tables.samples = self.samples.finish(|thread| self.threads.contains_key(&thread));
+        self.memory.finish(&mut builder.tables);
         self.process.streams = self.waits.finish(builder);
         let threads = self.threads.keys().map(|&thread| on_thread(thread));
         let places: Vec<Place> = threads.chain(self.streams.keys().copied().map(Place::Stream)).collect();
@@ -269,6 +324,7 @@ impl Decoder {
             self.reader.is_damaged().then(|| "the capture is damaged, and only what came before was read".to_owned());
         let mut warnings = self.gaps.finish(builder, &places, failure.or(damage));
         warnings.extend(self.sites.warnings());
+        warnings.extend(caveats.into_iter().flatten());
         // CUPTI doesn't time every node of a graph: host nodes, for one, or all the turns of a loop that was made
         // before the recording began. In a capture that is still growing, the rest may just not have come yet.
         if !self.gaps.is_still_running() {

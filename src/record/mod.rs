@@ -12,10 +12,12 @@ mod gaps;
 // build.rs compiles it into a library of its own. Here it is only formatted and linted.
 #[cfg(test)]
 mod injection;
+mod memory;
 mod outline;
 mod probe;
 mod program;
 mod reader;
+mod samples;
 mod session;
 mod sites;
 mod stand_in;

@@ -138,7 +138,9 @@ impl Sites {
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let warning = |detail: &SiteDetail| match detail {
-            SiteDetail::PythonLines => "this build of Python is not one that cuwhy knows, so calls have native stacks",
+            SiteDetail::PythonLines => {
+                "this build of Python is not one that cuwhy knows, so calls have native stacks and samples have none"
+            }
             SiteDetail::Operators => "this build of PyTorch is not one that cuwhy knows, so calls have no operators",
             SiteDetail::Shapes => "this build of PyTorch is not one that cuwhy knows, so operators have no shapes",
         };

@@ -77,7 +77,7 @@ impl Waits {
         self.syncs.push(Sync { correlation, context, stream, record: self.latest_record.get(&event).copied() });
     }
 
-    fn stream_id(&self, number: u32) -> Option<StreamId> {
+    pub fn stream_id(&self, number: u32) -> Option<StreamId> {
         let device = *self.devices.get(&self.streams.get(&number)?.context?)?;
         Some(StreamId { device, number: number.into() })
     }

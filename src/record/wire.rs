@@ -14,6 +14,8 @@ pub const CAPTURE_EXTENSION: &str = "capture";
 pub const MAGIC: &[u8] = b"cuwhy capture 1\n";
 /// How often a process hands over what it has.
 pub const FLUSH_PERIOD: Duration = Duration::from_millis(200);
+/// Nanoseconds between two looks at a thread.
+pub const SAMPLE_PERIOD: u64 = 1_000_000;
 /// A process stops recording while CUPTI holds more than this in buffers that it hasn't handed back.
 pub const MOST_BACKLOG_BYTES: usize = 256 << 20;
 /// Ends each frame of a stack.
@@ -253,6 +255,22 @@ enums! {
         4 => Backlog,
     }
 
+    pub enum ThreadState {
+        0 => Unknown,
+        1 => Running,
+        2 => Asleep,
+        3 => WaitingForInterpreterLock,
+        4 => CollectingGarbage,
+    }
+
+    /// Of managed memory.
+    pub enum Paging {
+        1 => BytesToDevice,
+        2 => BytesToHost,
+        3 => GpuFaults,
+        4 => HostFaults,
+    }
+
     /// A `name` or a `stack` is the id of an earlier `Name` or stack record.
     pub enum Record<'a> {
         /// The first record. `unix_time` is the wall clock at `time`.
@@ -318,6 +336,15 @@ enums! {
         /// From this call on, the graph's nodes do another graph's work. `graph` is 0 if it is unknown.
         48 => GraphUpdated { graph: u32, correlation: u32 },
         49 => SitesLack { detail: SiteDetail },
+        /// `frame` is a name, spelt as in the other stack records. Ids are the sampler's own, and 0 is no stack.
+        50 => SampledStack { id: u32, caller: u32, frame: u32, native: bool },
+        51 => Sample { thread: u32, start: u64, length: u64, stack: u32, state: ThreadState },
+        /// The sampler may not read the interpreter's memory.
+        52 => MemoryRefused,
+        /// With a `correlation` of 0, it is the sum of those made during a pause.
+        53 => Allocation { time: u64, device: u32, memory: u16, bytes: u64, is_free: bool, correlation: u32 },
+        54 => Paged { time: u64, device: u32, what: Paging, amount: u64 },
+        55 => HostFunction { start: u64, end: u64, stream: u32, correlation: u32 },
     }
 }
 

@@ -15,6 +15,14 @@ pub enum Counter {
     TensorMemory(DeviceId),
     /// Any other, in a unit of its own.
     Named(String),
+    /// Bytes of managed memory that have moved to the GPU so far.
+    MigratedIn(DeviceId),
+    /// The same from the GPU to the host.
+    MigratedOut(DeviceId),
+    /// Groups of faults on managed memory that the GPU has had so far.
+    GpuFaults(DeviceId),
+    /// Faults on managed memory that the host has had so far.
+    HostFaults,
 }
 
 /// The counter has this value in the moment's process until its next reading there.

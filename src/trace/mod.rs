@@ -4,6 +4,7 @@
 //! spans need not to overlap. Tracks are never empty, and are sorted by process, place and layer.
 
 mod access;
+mod allocation;
 mod api;
 mod arguments;
 mod builder;
@@ -36,6 +37,7 @@ mod units;
 use std::sync::OnceLock;
 
 pub use access::{Access, Buffer, BufferId, Use};
+pub use allocation::Allocation;
 pub use api::{Awaits, Behaviour, Effect, Lock, Mode};
 pub use arguments::{Arguments, ArgumentsId};
 pub use builder::{TraceBuilder, TrackSlot};

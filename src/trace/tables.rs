@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Access, Buffer, BufferId, CallId, Correlation, Counter, CounterId, Dependency, Frame, FrameId, Link, Nanos,
-    ProcessId, Reading, Sample, Site, Stack, StackId,
+    Access, Allocation, Buffer, BufferId, CallId, Correlation, Counter, CounterId, Dependency, Frame, FrameId, Link,
+    Nanos, ProcessId, Reading, Sample, Site, Stack, StackId,
 };
 
 /// A time in one process. Merging moves both, and a selection drops a row whose moment it leaves out.
@@ -125,6 +125,7 @@ tables! {
     links: Link,
     counters: Counter,
     readings: Reading,
+    allocations: Allocation,
 }
 
 #[derive(Clone, Copy)]

@@ -32,6 +32,10 @@ impl Series {
             let (device, name) = match counter {
                 Counter::DeviceMemory(device) => (Some(*device), "memory"),
                 Counter::TensorMemory(device) => (Some(*device), "tensors"),
+                Counter::MigratedIn(device) => (Some(*device), "migrated in"),
+                Counter::MigratedOut(device) => (Some(*device), "migrated out"),
+                Counter::GpuFaults(device) => (Some(*device), "faults"),
+                Counter::HostFaults => (None, "host faults"),
                 Counter::Named(name) => (None, &name[..]),
             };
             let own_groups = || groups.iter().filter(|group| group.process == process);
@@ -47,7 +51,7 @@ impl Series {
                 owner,
                 title: printable(format!("{whose} {name}").trim()).into_owned(),
                 levels: Levels::new(readings.into_iter(), &ends),
-                is_bytes: device.is_some(),
+                is_bytes: device.is_some() && !matches!(counter, Counter::GpuFaults(_)),
             }
         };
         readings.into_iter().map(series).collect()

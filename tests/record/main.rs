@@ -1,5 +1,6 @@
 //! `cuwhy record` with no GPU: real captures are decoded, and the real injection library runs against a mock CUPTI.
 
+mod allocations;
 mod captures;
 mod fields;
 mod memory;
@@ -7,4 +8,5 @@ mod mock;
 mod program;
 mod python;
 mod recording;
+mod samples;
 mod sites;

@@ -12,6 +12,7 @@ use super::layout::nvidia::{self, *};
 use super::system::bytes_of;
 use super::tracer::Tracer;
 use super::wire::{self, Launch, Operation, Record, Transfer};
+use super::{allocations, lock, with_recorder};
 
 /// The API versions of CUDA 12.4 and 12.8, which brought `CUpti_ActivityContext2` and `CUpti_ActivityMemcpy6`.
 const GREEN_CONTEXTS_SINCE: u32 = 22;
@@ -39,6 +40,7 @@ impl Translator {
                 }
             }
         }
+        lock(&tracer.allocations).end_pauses(tracer, &mut self.batch);
         if self.untimed > 0 {
             let count = std::mem::take(&mut self.untimed);
             self.batch.push(Record::Dropped { count, start: lent_at, end: wire::now() });
@@ -159,6 +161,8 @@ impl Translator {
                     let (flag, priority) = (at!(stream.flag), at!(stream.priority));
                     Record::Stream { id: at!(stream.streamId), context: at!(stream.contextId), flag, priority }
                 }
+                CUPTI_ACTIVITY_KIND_MEMORY2 => lock(&tracer.allocations).read(record, tracer)?,
+                CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER => allocations::read_paging(record)?,
                 _ => return None,
             })
         }
@@ -179,9 +183,11 @@ impl Translator {
     }
 
     fn name_thread(&mut self, thread: u32) {
-        if self.named_threads.insert(thread)
-            && let Ok(name) = fs::read(format!("/proc/self/task/{thread}/comm"))
-        {
+        if !self.named_threads.insert(thread) {
+            return;
+        }
+        with_recorder(|recorder| recorder.sampler.enrol(thread));
+        if let Ok(name) = fs::read(format!("/proc/self/task/{thread}/comm")) {
             self.batch.push(Record::ThreadName { thread, name: name.trim_ascii_end(), chosen: false });
         }
     }

@@ -13,7 +13,7 @@ use super::layout::nvidia::{
 use super::recorder::Recorder;
 use super::tracer::Tracer;
 use super::wire::Record;
-use super::{graphs, with_recorder};
+use super::{graphs, lock, with_recorder};
 
 thread_local! {
     // A runtime call enters the driver under the same id, and is noted only once.
@@ -60,8 +60,13 @@ pub unsafe extern "C" fn on_call(_user: usize, domain: u32, id: u32, data: *cons
             // SAFETY: the call is returning an error code, and these are its parameters.
             unsafe { graph_call.note(recorder, tracer, data.correlation, data.parameters, *data.result == 0) };
         }
+        note_memory(recorder, tracer, call, &data, entering);
         if !recorder.is_recording() {
             return None;
+        }
+        if let Some(launcher) = call.host_function.filter(|_| entering) {
+            // SAFETY: that is the call that is being entered.
+            unsafe { launcher.swap(tracer, data.parameters, data.context, data.correlation) };
         }
         if entering { note_caller(recorder, tracer, call, &data) } else { note_ordering(recorder, tracer, call, &data) }
     });
@@ -76,6 +81,22 @@ fn note_caller(recorder: &Recorder, tracer: &Tracer, call: &Call, data: &Callbac
     let stack = tracer.sites.here(recorder, call.can_block && direction != Some(cudaMemcpyDeviceToDevice))?;
     recorder.capture.note(|batch| batch.push(Record::Caller { correlation: data.correlation, stack }));
     Some(())
+}
+
+/// Runs during a pause too.
+fn note_memory(recorder: &Recorder, tracer: &Tracer, call: &Call, data: &CallbackData, entering: bool) {
+    if call.makes_managed_memory && entering {
+        tracer.watch_paging(recorder.is_recording());
+    }
+    if let Some(action) = call.virtual_memory.filter(|_| !entering) {
+        let mut allocations = lock(&tracer.allocations);
+        // SAFETY: the call returns an error code, and `action` says which call it is.
+        let records = unsafe {
+            (*data.result == 0).then(|| allocations.follow(action, data.parameters, data.correlation, tracer))
+        };
+        drop(allocations);
+        recorder.capture.note(|batch| records.into_iter().flatten().for_each(|record| batch.push(record)));
+    }
 }
 
 /// Runs as the call returns, when its success shows that the handles are good.

@@ -3,8 +3,10 @@
 
 use super::cupti::Cupti;
 use super::graphs::GraphCall;
+use super::host_functions::Launcher;
 use super::layout::Field;
 use super::layout::nvidia::{CUPTI_CB_DOMAIN_DRIVER_API as DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API as RUNTIME_API, *};
+use super::virtual_memory;
 use super::wire::{Scope, Settings};
 use crate::model;
 use crate::trace::Effect;
@@ -85,6 +87,9 @@ pub struct Call {
     pub names_direction: bool,
     pub ordering: Option<Ordering>,
     pub graph: Option<GraphCall>,
+    pub host_function: Option<Launcher>,
+    pub makes_managed_memory: bool,
+    pub virtual_memory: Option<virtual_memory::Action>,
     /// Whether it starts or stops the profiler.
     pub switches_to: Option<bool>,
 }
@@ -111,17 +116,20 @@ impl Call {
             can_block: Effect::can_wait_for_gpu(name, launches_block),
             names_direction: matches!(plain, "cudaMemcpy" | "cudaMemcpyAsync"),
             ordering: Ordering::of(name, stem),
+            host_function: Launcher::of(name),
+            virtual_memory: virtual_memory::Action::of(name),
+            makes_managed_memory: name == "cuMemAllocManaged",
             switches_to,
         }
     }
 
     /// Even while nothing is recorded.
     pub fn always_needs_callback(&self) -> bool {
-        self.switches_to.is_some() || self.graph.is_some()
+        self.switches_to.is_some() || self.graph.is_some() || self.makes_managed_memory || self.virtual_memory.is_some()
     }
 
     pub fn needs_callback(&self) -> bool {
-        self.has_site || self.ordering.is_some()
+        self.has_site || self.ordering.is_some() || self.host_function.is_some()
     }
 }
 

@@ -37,6 +37,11 @@ impl Batch {
         record.put(&mut self.bytes);
     }
 
+    /// The texts that were defined stay so.
+    pub fn take_records(&mut self) -> Self {
+        Self { bytes: std::mem::take(&mut self.bytes), ..Self::default() }
+    }
+
     pub fn name(&mut self, text: &[u8]) -> u32 {
         self.intern(text, |batch, id| batch.push(Record::Name { id, text }))
     }

@@ -64,6 +64,7 @@ functions! {
     }
     later {
         get_graph_id = c"cuptiGetGraphExecId": unsafe extern "C" fn(*const u8, &mut u32) -> Status,
+        configure_paging = c"cuptiActivityConfigureUnifiedMemoryCounter": unsafe extern "C" fn(*const [u32; 4], u32) -> Status,
         enable_driver_call = c"cuptiActivityEnableDriverApi": extern "C" fn(u32, bool) -> Status,
         enable_runtime_call = c"cuptiActivityEnableRuntimeApi": extern "C" fn(u32, bool) -> Status,
     }

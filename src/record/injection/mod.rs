@@ -4,12 +4,14 @@
 //! prints, takes no signal, keeps no file open, and lets no panic out: a fault ends the recording and nothing else.
 
 mod activity;
+mod allocations;
 mod buffers;
 mod callbacks;
 mod calls;
 mod capture;
 mod cupti;
 mod graphs;
+mod host_functions;
 mod key;
 mod layout;
 mod module_names;
@@ -19,10 +21,12 @@ mod operators;
 mod python_stack;
 mod pytorch;
 mod recorder;
+mod sampler;
 mod sites;
 mod system;
 mod tracer;
 mod unwinder;
+mod virtual_memory;
 
 use std::ffi::c_int;
 use std::panic::{self, AssertUnwindSafe};

@@ -7,12 +7,11 @@
 
 use std::borrow::Cow;
 use std::ffi::{c_char, c_int};
-use std::io::Write;
 use std::{iter, ptr, slice};
 
 use super::key::Key;
 use super::layout::cpython::RELEASES;
-use super::layout::{Field, Layout, Position};
+use super::layout::{Field, Layout, Position, StringLayout};
 use super::system::{Library, bytes_of};
 
 const MOST_FRAMES: usize = 256;
@@ -42,7 +41,7 @@ pub struct Frame {
 }
 
 pub struct Python {
-    layout: &'static Layout,
+    pub layout: &'static Layout,
     is_initialized: extern "C" fn() -> c_int,
     thread_state: extern "C" fn() -> Object,
     line_of: unsafe extern "C" fn(code: Object, byte_offset: c_int) -> c_int,
@@ -204,21 +203,16 @@ impl Python {
     /// # Safety
     /// `string` is a `str` that outlives `'a`.
     pub unsafe fn text<'a>(&self, string: Object) -> Cow<'a, [u8]> {
-        let (layout, mut text) = (&self.layout.string, Vec::new());
+        let layout = &self.layout.string;
         // SAFETY: the caller's promise. A compact string holds its characters inline, all of one width.
         unsafe {
             let (length, state) = (field::<usize>(string, layout.length), field::<u32>(string, layout.state));
-            let width = ((state & layout.width_bits) >> layout.width_bits.trailing_zeros()) as usize;
-            let (compact, ascii) = (state & layout.compact_bit != 0, state & layout.ascii_bit != 0);
-            if compact && ascii {
-                return slice::from_raw_parts(string.add(layout.ascii_characters), length).into();
-            } else if compact {
-                for unit in slice::from_raw_parts(string.add(layout.other_characters), length * width).chunks(width) {
-                    let number = unit.iter().rev().fold(0, |number, &byte| number << 8 | u32::from(byte));
-                    let _ = write!(text, "{}", char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER));
-                }
+            let Some((start, width)) = layout.characters(state) else { return Cow::default() };
+            let characters = slice::from_raw_parts(string.add(start), length * width);
+            match state & layout.ascii_bit {
+                0 => StringLayout::decode(characters, width).collect::<String>().into_bytes().into(),
+                _ => characters.into(),
             }
         }
-        text.into()
     }
 }

@@ -8,6 +8,7 @@ use std::{env, fs, panic, ptr};
 
 use super::capture::Capture;
 use super::nvtx::Registered;
+use super::sampler::Sampler;
 use super::tracer::Tracer;
 use super::wire::{self, FLUSH_PERIOD, Failure, Record, Scope, Settings, Stop, Wire};
 use super::{lock, system};
@@ -25,6 +26,7 @@ static FAULT: OnceLock<String> = OnceLock::new();
 pub struct Recorder {
     pub capture: Capture,
     pub registered: Registered,
+    pub sampler: Sampler,
     settings: Settings,
     tracer: OnceLock<Option<Tracer>>,
     recording: AtomicBool,
@@ -81,6 +83,7 @@ impl Recorder {
         let recorder = &*Box::leak(Box::new(Self {
             capture: Capture::create(&folder, settings.size_limit).ok()?,
             registered: Registered::default(),
+            sampler: Sampler::default(),
             tracer: OnceLock::new(),
             recording: AtomicBool::new(false),
             unreported: AtomicBool::new(false),
@@ -107,7 +110,7 @@ impl Recorder {
     }
 
     /// Starts CUPTI. Called from `cuInit`.
-    pub fn attach(&self) {
+    pub fn attach(&'static self) {
         if CUDA_STARTED.swap(true, Relaxed) {
             return;
         }
@@ -124,6 +127,9 @@ impl Recorder {
             tracer.begin(self.is_recording()).map_err(|detail| (Failure::CuptiRefused, detail))?;
             drop(window);
             self.look_for_frameworks();
+            if self.settings.scope == Scope::Everything {
+                Sampler::start(self);
+            }
             Ok(Record::Attached { driver: tracer.driver })
         });
         match connected {
@@ -191,6 +197,7 @@ impl Recorder {
                 return self.fail(Failure::CuptiRefused, &detail);
             }
             window.first_start.get_or_insert(now);
+            self.sampler.wake();
             Record::Started { time: wire::now(), late: self.tracer().is_some() }
         } else {
             self.tracer().inspect(|tracer| tracer.stop());
@@ -210,6 +217,7 @@ impl Recorder {
 
     fn serve(&self) {
         let _ = panic::catch_unwind(panic::AssertUnwindSafe(|| while FAULT.get().is_none() && self.tick() {}));
+        self.sampler.stop();
         match FAULT.get() {
             Some(fault) => self.fail(Failure::Fault, fault),
             None => self.set_life(Life::Over),
@@ -238,6 +246,7 @@ impl Recorder {
         let time = wire::now();
         let complete_until = self.tracer().map_or(time, |tracer| tracer.flush(self, exiting));
         let settled = complete_until >= time && !self.is_recording();
+        self.sampler.hand_over(&self.capture);
         // A paused recording must not grow.
         if self.unreported.swap(!settled, Relaxed) || !settled {
             self.capture.note(|batch| batch.push(Record::Progress { time, complete_until }));

@@ -195,7 +195,7 @@ pub fn modules() -> Vec<Module> {
     modules
 }
 
-fn build_id_in(mut notes: &[u8], alignment: usize) -> Option<&[u8]> {
+pub fn build_id_in(mut notes: &[u8], alignment: usize) -> Option<&[u8]> {
     const NT_GNU_BUILD_ID: usize = 3;
     loop {
         let word = |index: usize| Some(u32::from_ne_bytes(*notes.get(4 * index..)?.first_chunk()?) as usize);

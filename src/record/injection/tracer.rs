@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
 use super::activity::Translator;
+use super::allocations::Allocations;
 use super::buffers::{self, Buffers};
 use super::calls::{Call, Calls};
 use super::cupti::{Cupti, Subscriber};
@@ -14,7 +15,7 @@ use super::recorder::Recorder;
 use super::sites::Sites;
 use super::system::{self, Library};
 use super::wire::{self, Failure, Record, Scope, Settings};
-use super::{callbacks, graphs, lock, with_recorder};
+use super::{allocations, callbacks, graphs, lock, with_recorder};
 use crate::toolkit::{self, Component};
 
 /// What exists. These stay on throughout, since each is reported once, when it is made.
@@ -28,6 +29,7 @@ pub struct Tracer {
     pub cupti: Cupti,
     pub calls: Calls,
     pub sites: Sites,
+    pub allocations: Mutex<Allocations>,
     pub driver: u32,
     /// Of CUPTI's API, which says how far its structs have grown.
     pub version: u32,
@@ -42,6 +44,8 @@ pub struct Tracer {
     heartbeat: Option<DriverVersion>,
     subscriber: Subscriber,
     scope: Scope,
+    /// Set at the first managed allocation: whether its paging can be reported.
+    has_paging: OnceLock<bool>,
     buffers: Mutex<Buffers>,
     translator: Mutex<Translator>,
 }
@@ -68,6 +72,8 @@ impl Tracer {
             heartbeat,
             subscriber,
             scope: settings.scope,
+            has_paging: OnceLock::new(),
+            allocations: Mutex::default(),
             buffers: Mutex::new(Buffers::new(settings.scope)),
             translator: Mutex::default(),
             cupti,
@@ -92,8 +98,24 @@ impl Tracer {
             cupti.check((cupti.enable_callback)(1, self.subscriber, CUPTI_CB_DOMAIN_RESOURCE, id))?;
         }
         RESOURCES.iter().try_for_each(|&kind| cupti.check((cupti.enable)(kind)))?;
+        if self.scope == Scope::Everything {
+            // It stays on through pauses. A system that refuses it loses only the sizes.
+            (cupti.enable)(CUPTI_ACTIVITY_KIND_MEMORY2);
+        }
         self.keeps_calls.store(self.switch_calls(true, |call| !call.muted), Relaxed);
         if recording { self.start() } else { Ok(()) }
+    }
+
+    /// Only a program that has managed memory is asked to bear this.
+    pub fn watch_paging(&self, recording: bool) {
+        self.has_paging.get_or_init(|| allocations::ask_for_paging(&self.cupti));
+        self.switch_paging(recording);
+    }
+
+    fn switch_paging(&self, on: bool) {
+        if self.has_paging.get() == Some(&true) {
+            (if on { self.cupti.enable } else { self.cupti.disable })(CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER);
+        }
     }
 
     pub fn start(&self) -> Result<(), String> {
@@ -105,12 +127,14 @@ impl Tracer {
         if !self.keeps_calls.load(Relaxed) {
             CALLS.into_iter().try_for_each(enable)?;
         }
+        self.switch_paging(true);
         self.other_kinds().try_for_each(enable)
     }
 
     pub fn stop(&self) {
         lock(&self.stretches).last_mut().into_iter().for_each(|last| last.end = last.end.min(wire::now()));
         self.other_kinds().for_each(|kind| _ = (self.cupti.disable)(kind));
+        self.switch_paging(false);
         if !self.keeps_calls.load(Relaxed) {
             CALLS.into_iter().for_each(|kind| _ = (self.cupti.disable)(kind));
         }
@@ -138,6 +162,13 @@ impl Tracer {
         // An end of 0 is unknown.
         let end = if end == 0 { u64::MAX } else { end };
         stretches.get(stretches.partition_point(|it| it.end < start)).is_some_and(|it| it.start <= end)
+    }
+
+    /// How many recorded stretches had begun before the pause that a time lies in. `None` if it lies in none.
+    pub fn pause_at(&self, time: u64) -> Option<usize> {
+        let stretches = lock(&self.stretches);
+        let begun = stretches.partition_point(|stretch| stretch.start <= time);
+        stretches[..begun].last().is_none_or(|last| last.end < time).then_some(begun)
     }
 
     fn other_kinds(&self) -> impl Iterator<Item = u32> {

@@ -26,7 +26,7 @@ unsafe extern "C" {
 
 /// Where a frame's canonical frame address is, which is its caller's stack pointer.
 #[derive(Clone, Copy)]
-enum Base {
+pub enum Base {
     Rsp(isize),
     Rbp(isize),
     /// Stored at this offset from rbp, by a function that realigns the stack.
@@ -35,14 +35,14 @@ enum Base {
 
 /// Where the caller's rbp is.
 #[derive(Clone, Copy)]
-enum CallersRbp {
+pub enum CallersRbp {
     Unchanged,
     FromBase(isize),
     FromRbp(isize),
 }
 
 #[derive(Clone, Copy)]
-enum Rule {
+pub enum Rule {
     Called(Base, CallersRbp),
     /// Nothing called it, or it has no call frame information, as generated code may not.
     Outermost,
@@ -120,7 +120,7 @@ fn registers() -> Option<[usize; 3]> {
     None
 }
 
-struct Bytes<'a>(&'a [u8]);
+pub struct Bytes<'a>(pub &'a [u8]);
 
 impl<'a> Bytes<'a> {
     /// The rest of an entry of `.eh_frame`, after its length.
@@ -139,7 +139,7 @@ impl<'a> Bytes<'a> {
         self.0.split_off(..count as usize)
     }
 
-    fn fixed(&mut self, count: u64) -> Option<u64> {
+    pub fn fixed(&mut self, count: u64) -> Option<u64> {
         Some(self.take(count)?.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
     }
 
@@ -184,7 +184,7 @@ fn rule_at(address: usize) -> Option<Rule> {
     let mut bases = [0; 3];
     // SAFETY: the address is in code that is running, so its file's entries are mapped. A function's entry starts with
     // the distance back to the common one.
-    let (mut own, mut common) = unsafe {
+    let (own, common) = unsafe {
         let entry = _Unwind_Find_FDE(address, &mut bases);
         if entry.is_null() {
             return Some(Rule::Outermost);
@@ -193,6 +193,11 @@ fn rule_at(address: usize) -> Option<Rule> {
         let common = Bytes::of_entry(entry.add(4).sub(own.fixed(4)? as usize))?;
         (own, common)
     };
+    rule_in(own, common, address.checked_sub(bases[2])? as u64)
+}
+
+/// The rule at `offset` bytes into a function. Its `own` entry starts after the distance to the `common` one.
+pub fn rule_in(mut own: Bytes, mut common: Bytes, offset: u64) -> Option<Rule> {
     let (_id, _version) = (common.fixed(4)?, common.fixed(1)?);
     let letters = common.take(common.0.iter().position(|&byte| byte == 0)? as u64 + 1)?;
     let (code_unit, data_unit) = (common.unsigned()?, common.signed()?);
@@ -209,7 +214,7 @@ fn rule_at(address: usize) -> Option<Rule> {
     }
     own.take(2 * size).and_then(|_| own.block())?;
     let initial = Row::default().run(common, Row::default(), data_unit, u64::MAX)?;
-    let row = initial.run(own, initial, data_unit, address.checked_sub(bases[2])? as u64)?;
+    let row = initial.run(own, initial, data_unit, offset)?;
     let base = match row.register {
         _ if row.is_outermost => return Some(Rule::Outermost),
         Some(RSP) => Base::Rsp(row.offset),

@@ -18,7 +18,9 @@
   F(cudaMemcpyPeerAsync_v4000) F(cudaMemcpyBatchAsync_v13000) F(cudaGraphLaunch_v10000) F(cudaEventRecord_v3020)   \
   F(cudaStreamWaitEvent_v3020) F(cudaEventSynchronize_v3020) F(cudaStreamSynchronize_v3020) F(cuCtxSynchronize_v2) \
   F(cuGreenCtxRecordEvent) F(cuGreenCtxWaitEvent) F(cudaExecutionCtxSynchronize_v13010)                           \
-  F(cudaStreamBeginCapture_v10000) F(cudaStreamEndCapture_v10000) F(cudaGraphExecUpdate_v10020) F(cuLaunchKernel)
+  F(cudaStreamBeginCapture_v10000) F(cudaStreamEndCapture_v10000) F(cudaGraphExecUpdate_v10020) F(cuLaunchKernel) \
+  F(cuMemAlloc_v2) F(cuMemFree_v2) F(cuMemAllocManaged) F(cuLaunchHostFunc) F(cuMemCreate) F(cuMemRelease) \
+  F(cuMemMap) F(cuMemUnmap) F(cuMemRetainAllocationHandle)
 #define ID(name) name##_id,
 #define NAME(name) #name,
 enum { NO_CALL, CALLS(ID) CALL_COUNT };
@@ -244,6 +246,59 @@ void mock_order_work(void) {
   CALL(cuGreenCtxWaitEvent, &(cuCtxWaitEvent_params){.hEvent = event});
   CALL(cudaEventSynchronize_v3020, &sync_event);
   CALL(cudaExecutionCtxSynchronize_v13010, &(void *){0});
+}
+
+// A negative size is a free.
+void mock_allocate(long bytes, int is_managed) {
+  RECORD(CUpti_ActivityMemory3, MEMORY2);
+  record->correlationId = is_managed ? CALL(cuMemAllocManaged, 0) : bytes < 0 ? CALL(cuMemFree_v2, 0) : CALL(cuMemAlloc_v2, 0);
+  record->memoryOperationType =
+      bytes < 0 ? CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_RELEASE : CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION;
+  record->memoryKind = is_managed ? CUPTI_ACTIVITY_MEMORY_KIND_MANAGED : CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
+  record->bytes = labs(bytes), record->timestamp = now(), record->deviceId = 0;
+  emit(record);
+}
+
+// Two blocks are released while they are mapped, and one of them is retained until after that.
+void mock_map_memory(void) {
+  CUmemAllocationProp place = {.location_type = CU_MEM_LOCATION_TYPE_DEVICE, .location_id = 1};
+  for (uint64_t handle = 1; handle <= 2; handle++) {
+    CALL(cuMemCreate, &(cuMemCreate_params){.handle = &handle, .size = 100 * handle, .prop = &place});
+    CALL(cuMemMap, &(cuMemMap_params){.ptr = 100 * handle, .handle = handle});
+    CALL(cuMemRelease, &(cuMemRelease_params){.handle = handle});
+  }
+  CALL(cuMemRetainAllocationHandle, &(cuMemRetainAllocationHandle_params){.handle = &(uint64_t){1}, .addr = (void *)150});
+  CALL(cuMemUnmap, &(cuMemUnmap_params){.ptr = 100, .size = 300});
+  CALL(cuMemRelease, &(cuMemRelease_params){.handle = 1});
+}
+
+static uint32_t paging_asked_for;
+
+// Each kind of counter has its own number as its value.
+void mock_page(void) {
+  RECORD(CUpti_ActivityUnifiedMemoryCounter2, UNIFIED_MEMORY_COUNTER);
+  for (uint32_t kind = 0; kind < 32; kind++) {
+    record->counterKind = record->value = kind, record->start = record->end = now(), record->srcId = 1, record->dstId = 2;
+    if (paging_asked_for >> kind & 1) emit(record);
+  }
+}
+
+int cuptiActivityConfigureUnifiedMemoryCounter(CUpti_ActivityUnifiedMemoryCounterConfig *counters, uint32_t count) {
+  while (count--) paging_asked_for |= counters[count].enable << counters[count].kind;
+  return 0;
+}
+
+static int is_capturing;
+static void sleep_and_count(int *runs) { usleep(5000), ++*runs; }
+int cuStreamIsCapturing(void *stream, int *status) { return *status = is_capturing, 0; }
+
+// One that is captured runs three times, as a graph's node may.
+void mock_launch_host_function(int is_captured) {
+  int runs = 0, wanted = (is_capturing = is_captured) ? 3 : 1;
+  cuLaunchHostFunc_params launch = {.fn = sleep_and_count, .userData = &runs};
+  CALL(cuLaunchHostFunc, &launch);
+  for (int run = 0; run < wanted; run++) ((void (*)(const void *))launch.fn)(launch.userData);
+  if (runs != wanted) abort();
 }
 
 void mock_profile(int on) { on ? CALL(cudaProfilerStart_v4000, 0) : CALL(cudaProfilerStop_v4000, 0); }

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 void mock_init(void), mock_launch(int), cudaMemcpy(int), mock_profile(int), mock_take_over(void);
@@ -13,6 +14,7 @@ void mock_copy_batch(int), mock_launch_graph(int), mock_use_second_gpu(void), mo
 void mock_hoard(int), mock_cause_fault(void);
 void mock_capture_launch(void), mock_instantiate(void), mock_update_graph(long), mock_replay(void);
 int mock_hooks_getters(void);
+void mock_allocate(long, int), mock_map_memory(void), mock_page(void), mock_launch_host_function(int);
 void nvtx_load(void), nvtx_push(const char *), nvtx_pop(void), nvtx_end(long), nvtx_use_payloads(void);
 void nvtx_fork_while_registering(int);
 
@@ -28,6 +30,14 @@ static void launch_on_8_threads(long count) {
 }
 
 void download_result(void) { cudaMemcpy(2); }
+
+void work_on_host(long ms) {
+  for (clock_t end = clock() + ms * (CLOCKS_PER_SEC / 1000); clock() < end;)
+    for (volatile int turn = 0; turn < 100000; turn++) {}
+}
+
+// Fails if the sleep is cut short, as a signal would cut it.
+void nap(long ms) { if (usleep(ms * 1000)) abort(); }
 
 static volatile sig_atomic_t signals;
 static void count_signal(int signal) { signals++; }
@@ -59,6 +69,13 @@ int main(int count, char **steps) {
     STEP("order") mock_order_work();
     STEP("hoard") mock_hoard(number);
     STEP("fault") mock_cause_fault();
+    STEP("allocate") mock_allocate(number, 0);
+    STEP("managed") mock_allocate(number, 1);
+    STEP("map") mock_map_memory();
+    STEP("page") mock_page();
+    STEP("host-function") mock_launch_host_function(number);
+    STEP("work") work_on_host(number);
+    STEP("nap") nap(number);
     STEP("nvtx") nvtx_load();
     STEP("push") nvtx_push(value);
     STEP("pop") nvtx_pop();

@@ -386,3 +386,101 @@ typedef struct __attribute__((packed)) {
   const void *functionSlots; // at 16
 } nvtxExtModuleSegment_t;
 _Static_assert(sizeof(nvtxExtModuleSegment_t) == 24, "");
+
+#define CUPTI_ACTIVITY_KIND_MEMORY2 49
+#define CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER 25
+#define CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION 1
+#define CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_RELEASE 2
+#define CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_SCOPE_PROCESS_ALL_DEVICES 2
+#define CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_GPU_PAGE_FAULT 4
+#define CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_CPU_PAGE_FAULT_COUNT 3
+#define CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_BYTES_TRANSFER_HTOD 1
+#define CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_BYTES_TRANSFER_DTOH 2
+#define CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_BYTES_TRANSFER_DTOD 8
+
+typedef struct __attribute__((packed)) {
+  uint32_t kind; // at 0
+  uint32_t memoryOperationType; // at 4
+  uint32_t memoryKind; // at 8
+  uint32_t correlationId; // at 12
+  char unused16[8];
+  uint64_t bytes; // at 24
+  uint64_t timestamp; // at 32
+  char unused40[12];
+  uint32_t deviceId; // at 52
+  char unused56[64];
+} CUpti_ActivityMemory3;
+_Static_assert(sizeof(CUpti_ActivityMemory3) == 120, "");
+
+typedef struct __attribute__((packed)) {
+  uint32_t kind; // at 0
+  uint32_t counterKind; // at 4
+  uint64_t value; // at 8
+  uint64_t start; // at 16
+  uint64_t end; // at 24
+  char unused32[8];
+  uint32_t srcId; // at 40
+  uint32_t dstId; // at 44
+  char unused48[16];
+} CUpti_ActivityUnifiedMemoryCounter2;
+_Static_assert(sizeof(CUpti_ActivityUnifiedMemoryCounter2) == 64, "");
+
+typedef struct __attribute__((packed)) {
+  uint32_t scope; // at 0
+  uint32_t kind; // at 4
+  char unused8[4];
+  uint32_t enable; // at 12
+} CUpti_ActivityUnifiedMemoryCounterConfig;
+_Static_assert(sizeof(CUpti_ActivityUnifiedMemoryCounterConfig) == 16, "");
+#define CUPTI_ACTIVITY_MEMORY_KIND_PINNED 2
+#define CU_MEM_LOCATION_TYPE_DEVICE 1
+
+typedef struct __attribute__((packed)) {
+  char unused0[8];
+  uint32_t location_type; // at 8
+  uint32_t location_id; // at 12
+  char unused16[16];
+} CUmemAllocationProp;
+_Static_assert(sizeof(CUmemAllocationProp) == 32, "");
+
+typedef struct __attribute__((packed)) {
+  const void *handle; // at 0
+  uint64_t size; // at 8
+  const void *prop; // at 16
+  char unused24[8];
+} cuMemCreate_params;
+_Static_assert(sizeof(cuMemCreate_params) == 32, "");
+
+typedef struct __attribute__((packed)) {
+  const void *handle; // at 0
+  const void *addr; // at 8
+} cuMemRetainAllocationHandle_params;
+_Static_assert(sizeof(cuMemRetainAllocationHandle_params) == 16, "");
+
+typedef struct __attribute__((packed)) {
+  uint64_t handle; // at 0
+} cuMemRelease_params;
+_Static_assert(sizeof(cuMemRelease_params) == 8, "");
+
+typedef struct __attribute__((packed)) {
+  uint64_t ptr; // at 0
+  char unused8[16];
+  uint64_t handle; // at 24
+  char unused32[8];
+} cuMemMap_params;
+_Static_assert(sizeof(cuMemMap_params) == 40, "");
+
+typedef struct __attribute__((packed)) {
+  uint64_t ptr; // at 0
+  uint64_t size; // at 8
+} cuMemUnmap_params;
+_Static_assert(sizeof(cuMemUnmap_params) == 16, "");
+
+#define CU_STREAM_CAPTURE_STATUS_NONE 0
+
+typedef struct __attribute__((packed)) {
+  const void *hStream; // at 0
+  const void *fn; // at 8
+  const void *userData; // at 16
+} cuLaunchHostFunc_params;
+_Static_assert(sizeof(cuLaunchHostFunc_params) == 24, "");

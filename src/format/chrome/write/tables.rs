@@ -126,6 +126,10 @@ impl Writer<'_> {
             let (name, series, device) = match counter {
                 Counter::DeviceMemory(device) => ("device memory", "bytes", Some(*device)),
                 Counter::TensorMemory(device) => ("tensor memory", "bytes", Some(*device)),
+                Counter::MigratedIn(device) => ("managed memory moved in", "bytes", Some(*device)),
+                Counter::MigratedOut(device) => ("managed memory moved out", "bytes", Some(*device)),
+                Counter::GpuFaults(device) => ("managed memory faults", "count", Some(*device)),
+                Counter::HostFaults => ("managed memory faults", "count", None),
                 Counter::Named(name) => (&name[..], "value", None),
             };
             (Self::head('C', "counter", name), series, device)

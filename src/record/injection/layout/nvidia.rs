@@ -327,3 +327,90 @@ pub mod nvtxExtModuleSegment_t {
     pub const slotCount: Field<u64> = Field::at(8);
     pub const functionSlots: Field<*const u8> = Field::at(16);
 }
+
+pub const CUPTI_ACTIVITY_KIND_MEMORY2: u32 = 49;
+pub const CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER: u32 = 25;
+pub const CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION: u32 = 1;
+pub const CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_RELEASE: u32 = 2;
+pub const CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_SCOPE_PROCESS_ALL_DEVICES: u32 = 2;
+pub const CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_GPU_PAGE_FAULT: u32 = 4;
+pub const CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_CPU_PAGE_FAULT_COUNT: u32 = 3;
+pub const CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_BYTES_TRANSFER_HTOD: u32 = 1;
+pub const CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_BYTES_TRANSFER_DTOH: u32 = 2;
+pub const CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_BYTES_TRANSFER_DTOD: u32 = 8;
+
+pub mod CUpti_ActivityMemory3 {
+    use super::Field;
+    pub const kind: Field<u32> = Field::at(0);
+    pub const memoryOperationType: Field<u32> = Field::at(4);
+    pub const memoryKind: Field<u32> = Field::at(8);
+    pub const correlationId: Field<u32> = Field::at(12);
+    pub const bytes: Field<u64> = Field::at(24);
+    pub const timestamp: Field<u64> = Field::at(32);
+    pub const deviceId: Field<u32> = Field::at(52);
+}
+
+pub mod CUpti_ActivityUnifiedMemoryCounter2 {
+    use super::Field;
+    pub const kind: Field<u32> = Field::at(0);
+    pub const counterKind: Field<u32> = Field::at(4);
+    pub const value: Field<u64> = Field::at(8);
+    pub const start: Field<u64> = Field::at(16);
+    pub const end: Field<u64> = Field::at(24);
+    pub const srcId: Field<u32> = Field::at(40);
+    pub const dstId: Field<u32> = Field::at(44);
+}
+
+pub mod CUpti_ActivityUnifiedMemoryCounterConfig {
+    use super::Field;
+    pub const scope: Field<u32> = Field::at(0);
+    pub const kind: Field<u32> = Field::at(4);
+    pub const enable: Field<u32> = Field::at(12);
+}
+pub const CUPTI_ACTIVITY_MEMORY_KIND_PINNED: u32 = 2;
+pub const CU_MEM_LOCATION_TYPE_DEVICE: u32 = 1;
+
+pub mod CUmemAllocationProp {
+    use super::Field;
+    pub const location_type: Field<u32> = Field::at(8);
+    pub const location_id: Field<u32> = Field::at(12);
+}
+
+pub mod cuMemCreate_params {
+    use super::Field;
+    pub const handle: Field<*const u8> = Field::at(0);
+    pub const size: Field<u64> = Field::at(8);
+    pub const prop: Field<*const u8> = Field::at(16);
+}
+
+pub mod cuMemRetainAllocationHandle_params {
+    use super::Field;
+    pub const handle: Field<*const u8> = Field::at(0);
+    pub const addr: Field<*const u8> = Field::at(8);
+}
+
+pub mod cuMemRelease_params {
+    use super::Field;
+    pub const handle: Field<u64> = Field::at(0);
+}
+
+pub mod cuMemMap_params {
+    use super::Field;
+    pub const ptr: Field<u64> = Field::at(0);
+    pub const handle: Field<u64> = Field::at(24);
+}
+
+pub mod cuMemUnmap_params {
+    use super::Field;
+    pub const ptr: Field<u64> = Field::at(0);
+    pub const size: Field<u64> = Field::at(8);
+}
+
+pub const CU_STREAM_CAPTURE_STATUS_NONE: u32 = 0;
+
+pub mod cuLaunchHostFunc_params {
+    use super::Field;
+    pub const hStream: Field<*const u8> = Field::at(0);
+    pub const r#fn: Field<*const u8> = Field::at(8);
+    pub const userData: Field<*const u8> = Field::at(16);
+}
