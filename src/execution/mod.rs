@@ -42,7 +42,7 @@ mod windows;
 
 use std::ops::Deref;
 
-pub use self::blocking::{Blocked, Blocking, Waits as ThreadWaits, Why};
+pub use self::blocking::{Blocked, Blocking, Sleep, Waits as ThreadWaits, Why};
 use self::contention::Contention;
 pub use self::contention::Shared;
 pub use self::evidence::Evidence;
@@ -76,6 +76,8 @@ pub struct Execution {
     pub contention: Contention,
     pub loading: Loading,
     pub steps: Steps,
+    /// The kernels that threads slept through outside CUDA, each with its end. Sorted by that.
+    pub slept_through: Vec<(Nanos, WorkIndex)>,
 }
 
 /// The calls and operations are what every other table is about.
@@ -124,6 +126,15 @@ impl Start {
     }
 }
 
+fn slept_through(joined: &Joined, sleeps: &[Sleep]) -> Vec<(Nanos, WorkIndex)> {
+    let awaited: foldhash::HashSet<_> = sleeps.iter().map(|sleep| sleep.awaited).collect();
+    let all = (0..).map(WorkIndex).zip(&joined.operations).take_while(|_| !awaited.is_empty());
+    let mut found: Vec<_> =
+        all.filter(|(_, it)| awaited.contains(&it.span)).map(|(work, it)| (it.time.end, work)).collect();
+    found.sort_by_key(|&(end, _)| end);
+    found
+}
+
 impl Execution {
     /// `profile` describes the trace's GPU, for what the trace itself doesn't show.
     pub fn of(trace: &Trace, profile: Option<&Profile>) -> Self {
@@ -147,8 +158,23 @@ impl Execution {
         };
         let ((threads, streams, ordering, waits, contention, loading), steps) =
             rayon::join(timing, || Steps::of(&records, &windows, &joined));
-        let damage = records.damage;
-        (Self { damage, windows, joined, threads, streams, ordering, waits, contention, loading, steps }, blocking)
+        let (damage, slept_through) = (records.damage, slept_through(&joined, blocking.sleeps()));
+        (
+            Self {
+                damage,
+                windows,
+                joined,
+                threads,
+                streams,
+                ordering,
+                waits,
+                contention,
+                loading,
+                steps,
+                slept_through,
+            },
+            blocking,
+        )
     }
 
     /// The time that the trace covers.

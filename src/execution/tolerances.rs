@@ -44,6 +44,16 @@ pub const FULL_QUEUE_SIGNS: [(Nanos, usize); 2] = [(Nanos::micros(8), 1000), (Na
 /// This many queries in a row are a loop that waits, not a program that looks now and then.
 pub const FEWEST_POLLS: u32 = 32;
 
+/// Samples are a millisecond apart, so the start or the end of one may be this far out.
+pub const SAMPLE_BLUR: Nanos = Nanos::micros(500);
+
+/// A thread that callbacks wake is seen awake within this of the last kernel's end. JAX takes half a millisecond, and
+/// the rest is the blur of samples.
+pub const LONGEST_CALLBACK_WAKE: Nanos = Nanos::micros(1500);
+
+/// This many sleeps that end with the GPU's work are no longer chance.
+pub const FEWEST_SLEEPS: usize = 8;
+
 /// Up to this size a copy is about a value, and how fast it moves doesn't matter.
 pub const SMALL_COPY: Bytes = Bytes::kib(64);
 

@@ -37,7 +37,7 @@ fn a_sync_saves_the_host_time_that_it_exposes_and_not_its_blocked_time() {
         let sync = finding(&explanation, Cause::ExplicitSync).unwrap();
         assert_eq!((sync.count, sync.blocked), (9, Nanos::micros(9009)), "the last sync is needed");
         assert_near(sync.saving.unwrap(), Nanos::micros(saved), 0.1);
-        assert_eq!(sync.origins[0].location.to_string(), "aten::item in train.py:41");
+        assert_eq!(sync.origins[0].location.to_string(), "aten::item in step (train.py:41)");
         assert_eq!(explanation.bound(), bound);
         assert_eq!(explanation.steps().len(), 10);
         assert_adds_up(&explanation);

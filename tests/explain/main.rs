@@ -9,5 +9,6 @@ mod drawn;
 mod gallery;
 mod harm;
 mod limits;
+mod samples;
 mod simulated;
 mod sketch;

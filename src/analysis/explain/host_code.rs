@@ -1,22 +1,49 @@
-//! What a thread was doing at any time, going by the operators, Python frames and ranges around it.
+//! What a thread was doing at any time, going by its stacks and by the operators and ranges around it.
 //!
-//! Ranges and frames can nest tens of thousands deep, as when a range is never popped. Looking through every level for
+//! Ranges can nest tens of thousands deep, as when a range is never popped. Looking through every level for
 //! each call would be quadratic, so each thread's are flattened once into a lane of the one that matters at each time.
 
 use std::sync::OnceLock;
 
 use foldhash::HashMap;
 
-use crate::analysis::sites::is_users;
+use crate::analysis::sites::{Code, Sites};
 use crate::execution::{Damage, Role, names_a_step};
-use crate::trace::{Frame, Interval, LabelId, Lane, Layer, Nanos, Span, Trace, TrackId, in_start_order};
+use crate::trace::{Interval, LabelId, Lane, Layer, Nanos, Span, Trace, TrackId, in_start_order};
 
 /// Operators deeper than this are no longer the user's.
 const DEEPEST_OPERATOR: usize = 64;
 
+/// A trace's stacks. They take long to work out, so an explanation keeps them.
+#[derive(Debug, Clone)]
+pub struct Stacks {
+    pub sites: Sites,
+    /// By the track of a thread's calls.
+    code: Vec<OnceLock<Vec<Code>>>,
+}
+
+impl Stacks {
+    /// `None` for a trace that has none.
+    pub fn of(trace: &Trace) -> Option<Self> {
+        let has_frames = trace.tracks().iter().any(|track| track.key.layer == Layer::PythonFrames);
+        let code = trace.tracks().iter().map(|_| OnceLock::new());
+        (has_frames || !trace.tables.stacks.is_empty()).then(|| Self { sites: Sites::of(trace), code: code.collect() })
+    }
+
+    /// The thread's code that has a name, in order of time.
+    pub fn code_of(&self, trace: &Trace, thread: TrackId) -> &[Code] {
+        self.code[thread.index()].get_or_init(|| {
+            let mut code = self.sites.code_of(trace, thread);
+            code.retain(|code| self.sites.has_place(code.stack));
+            code
+        })
+    }
+}
+
 pub struct HostCode<'a> {
     pub trace: &'a Trace,
     pub damage: &'a Damage,
+    pub stacks: Option<&'a Stacks>,
     /// Only this time is asked about.
     window: Interval,
     /// By the track of a thread's calls.
@@ -28,20 +55,18 @@ pub struct Flattened {
     pub loaders: Lane,
     /// The outermost operator, where operators are ranges, as under `emit_nvtx`.
     pub operators: Lane,
-    /// The innermost frame of the user's own code.
-    pub frames: Lane,
     /// The innermost range that is neither an operator nor a step.
     pub ranges: Lane,
 }
 
 impl<'a> HostCode<'a> {
-    pub fn new(trace: &'a Trace, damage: &'a Damage) -> Self {
-        Self::during(trace, damage, Interval::new(Nanos(i64::MIN), Nanos::MAX))
+    pub fn new(trace: &'a Trace, damage: &'a Damage, stacks: Option<&'a Stacks>) -> Self {
+        Self::during(trace, damage, stacks, Interval::new(Nanos(i64::MIN), Nanos::MAX))
     }
 
     /// For a question about one call, which mustn't cost as much as the whole trace.
-    pub fn during(trace: &'a Trace, damage: &'a Damage, window: Interval) -> Self {
-        Self { trace, damage, window, threads: trace.tracks().iter().map(|_| OnceLock::new()).collect() }
+    pub fn during(trace: &'a Trace, damage: &'a Damage, stacks: Option<&'a Stacks>, window: Interval) -> Self {
+        Self { trace, damage, stacks, window, threads: trace.tracks().iter().map(|_| OnceLock::new()).collect() }
     }
 
     pub fn of(&self, thread: TrackId) -> &Flattened {
@@ -50,8 +75,6 @@ impl<'a> HostCode<'a> {
             Flattened {
                 loaders: self.flatten(thread, Layer::Ranges, Keep::Outermost, |name| Role::DataLoader.fits(name)),
                 operators: self.flatten(thread, Layer::Ranges, Keep::Outermost, is_operator),
-                frames: self
-                    .flatten(thread, Layer::PythonFrames, Keep::Innermost, |name| is_users(&Frame::parse(name))),
                 ranges: self
                     .flatten(thread, Layer::Ranges, Keep::Innermost, |name| !names_a_step(name) && !is_operator(name)),
             }
@@ -98,6 +121,13 @@ enum Keep {
     Outermost,
 }
 
+/// Each piece of code that `time` overlaps, with that part of it.
+pub fn code_during(code: &[Code], time: Interval) -> impl Iterator<Item = (&Code, Interval)> {
+    let later = code[code.partition_point(|code| code.time.end <= time.start)..].iter();
+    let inside = later.take_while(move |code| code.time.start < time.end);
+    inside.filter_map(move |code| Some((code, code.time.intersection(time)?)))
+}
+
 /// The lane's span at the middle of `time`. The middle, since the clocks of calls and operators may differ a little.
 pub fn around(lane: &Lane, time: Interval) -> Option<(usize, Span)> {
     let middle = time.start + time.duration() / 2;
@@ -121,7 +151,8 @@ pub fn operators_around(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trace::{Kind, Place, ProcessId, Shape, ThreadId, TraceBuilder};
+    use crate::analysis::sites::is_users;
+    use crate::trace::{Frame, Kind, Place, ProcessId, Shape, ThreadId, TraceBuilder};
 
     #[test]
     fn the_users_own_frame_is_told_from_a_librarys() {
@@ -146,7 +177,7 @@ mod tests {
                 builder.add(ProcessId(0), Place::Thread(ThreadId(0)), Span::new(time, label));
             }
             let (trace, damage) = (builder.finish(), Damage::default());
-            let host_code = HostCode::new(&trace, &damage);
+            let host_code = HostCode::new(&trace, &damage, None);
             let flat = &host_code.of(TrackId(0)).ranges;
             for instant in (0..130).map(Nanos) {
                 let open = trace.spans().map(|(_, span)| span).filter(|span| span.time.contains(instant));

@@ -15,6 +15,7 @@ use std::sync::OnceLock;
 
 pub use self::breakdown::{Breakdown, Idle, Rank, RankName, Shares};
 pub use self::caveats::{Caveat, Lacking};
+use self::host_code::Stacks;
 pub(super) use self::host_code::{HostCode, operators_around};
 pub(super) use self::origin::Origins;
 pub use self::origin::{Location, Origin, Within};
@@ -48,6 +49,7 @@ pub struct Explanation {
     pub caveats: Vec<Caveat>,
     execution: Execution,
     blame: Blame,
+    stacks: Option<Stacks>,
     is_reproduced: bool,
     /// By `SpanId`, each span's row. Only questions about single spans need it.
     rows: OnceLock<Vec<u32>>,
@@ -55,7 +57,8 @@ pub struct Explanation {
 
 impl Explanation {
     pub fn of(trace: &Trace) -> Self {
-        let execution = Execution::of(trace, Profile::built_in_for(&trace.meta));
+        let (execution, stacks) =
+            rayon::join(|| Execution::of(trace, Profile::built_in_for(&trace.meta)), || Stacks::of(trace));
         let verified = OnceLock::new();
         let verify = || {
             let replay = execution.replay(&[]);
@@ -64,8 +67,10 @@ impl Explanation {
         };
         let diagnose = || {
             let blame = Blame::of(trace, &execution);
-            let (case, host_code) =
-                (Case { trace, execution: &execution, blame: &blame }, HostCode::new(trace, &execution.damage));
+            let (case, host_code) = (
+                Case { trace, execution: &execution, blame: &blame },
+                HostCode::new(trace, &execution.damage, stacks.as_ref()),
+            );
             let (whole, steady) = CriticalPath::whole_and_steady(case, &host_code);
             let findings = findings::find(case, &host_code, steady.as_ref().unwrap_or(&whole));
             let trials = findings::try_fixes(case, &findings, || verified.get() != Some(&false));
@@ -90,6 +95,7 @@ impl Explanation {
             breakdown,
             execution,
             blame,
+            stacks,
             is_reproduced,
             rows: OnceLock::new(),
         }

@@ -1,11 +1,13 @@
-//! Where in the user's program time comes from: a scenario's line, or the operator, frame and range around a call.
+//! Where in the user's program time comes from: a scenario's line, or the operator, stack and range of a call.
 
 use foldhash::HashMap;
 
 use super::host_code::{HostCode, around, operators_around};
-use crate::analysis::sites::is_users;
+use crate::analysis::sites::{Code, Sites, SourcePlace};
 use crate::execution::{HostCall, Role};
-use crate::trace::{Frame, Kind, Label, LabelId, Nanos, SiteId, Trace, caption, short_name, without_serial};
+use crate::trace::{
+    Frame, Interval, Kind, Label, LabelId, Nanos, Position, StackId, ThreadState, Trace, caption, without_serial,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Origin {
@@ -23,29 +25,19 @@ pub enum Location {
         within: Option<Within>,
     },
     DataLoader,
-    /// Host code that only the frame or the range around it names.
+    /// Host code that only its stack or the range around it names.
     CodeIn(Within),
+    AsleepIn(SourcePlace),
+    GarbageCollection,
+    InterpreterLock,
     OutsideCuda,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Within {
-    Scenario {
-        file: String,
-        line: u32,
-    },
-    /// With its file's name alone, and its function's name shortened.
-    Frame(Frame),
+    Scenario { file: String, line: u32 },
+    Place(SourcePlace),
     Range(String),
-}
-
-impl Within {
-    fn frame(frame: &Frame) -> Self {
-        let file = frame.file.rsplit(['/', '\\']).next().unwrap_or_default().to_owned();
-        // A line says which Python function it is in.
-        let function = if frame.is_python() { String::new() } else { short_name(&frame.function) };
-        Self::Frame(Frame { function, file, position: frame.position })
-    }
 }
 
 impl Location {
@@ -54,7 +46,6 @@ impl Location {
         let name = trace.labels.name(label.name);
         let named = |name: String| Self::Named { name, within: None };
         match label.kind {
-            Kind::PythonFrame => Self::CodeIn(Within::frame(&Frame::parse(name))),
             Kind::Range | Kind::Operator if Role::DataLoader.fits(name) => Self::DataLoader,
             Kind::Range if !Role::PyTorchOperator.fits(name) => {
                 Self::CodeIn(Within::Range(without_serial(name).to_owned()))
@@ -62,6 +53,12 @@ impl Location {
             Kind::Operator => named(name.trim_start_matches("autograd::engine::evaluate_function: ").to_owned()),
             _ => named(caption(&trace.labels, label)),
         }
+    }
+
+    /// The user's own line, for host code.
+    pub fn own_code(&self) -> Option<&Frame> {
+        let (Self::CodeIn(Within::Place(place)) | Self::AsleepIn(place)) = self else { return None };
+        place.own.as_ref()
     }
 
     /// The scenario's line.
@@ -73,17 +70,18 @@ impl Location {
 /// What tells one origin from another, cheap to compare.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 struct Key {
-    /// The operator, or else the call.
-    what: LabelId,
-    within: WithinKey,
+    call: LabelId,
+    /// Where operators are spans.
+    operator: Option<LabelId>,
+    stack: Option<StackId>,
+    /// For a call whose stack names no place.
+    around: Around,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum WithinKey {
+enum Around {
     Nothing,
     Line(u32),
-    Site(SiteId),
-    Frame(LabelId),
     Range(LabelId),
 }
 
@@ -106,11 +104,10 @@ impl<'a> Origins<'a> {
 
     /// Most time first.
     pub fn finish(self) -> Vec<Origin> {
-        let trace = self.host_code.trace;
         merge(
             self.totals
                 .into_iter()
-                .map(|(key, (count, time))| Origin { location: location_of(trace, key), count, time })
+                .map(|(key, (count, time))| Origin { location: location_of(self.host_code, key), count, time })
                 .collect(),
         )
     }
@@ -118,50 +115,100 @@ impl<'a> Origins<'a> {
 
 #[inline]
 fn key_of(host_code: &HostCode, call: &HostCall) -> Key {
-    let trace = host_code.trace;
-    let Some(at) = call.span.map(|span| trace.locate(span)) else {
-        return Key { what: call.label, within: WithinKey::Nothing };
-    };
+    let (trace, bare) =
+        (host_code.trace, Key { call: call.label, operator: None, stack: None, around: Around::Nothing });
+    let Some(at) = call.span.map(|span| trace.locate(span)) else { return bare };
     if let Some(line) = trace.run.as_ref().and_then(|run| run.line_of(trace.span(at).correlation?)) {
-        return Key { what: call.label, within: WithinKey::Line(line) };
+        return Key { around: Around::Line(line), ..bare };
     }
     let flattened = host_code.of(at.track);
     let label_in = |lane| around(lane, call.time).map(|(_, span)| span.label);
-    // The outermost of PyTorch's own operators is the one that the user wrote.
-    let mut operator = None;
-    for span in operators_around(trace, host_code.damage, at.track, call.time).into_iter().flatten() {
-        operator = Some(span.label);
-        if Role::PyTorchOperator.fits(trace.name(&span)) {
+    let spans = operators_around(trace, host_code.damage, at.track, call.time).into_iter().flatten();
+    let operator = users_operator(spans, |span| trace.name(span)).map(|span| span.label);
+    let sites = host_code.stacks.map(|stacks| &stacks.sites);
+    let stack = sites.and_then(|sites| sites.stack_of(trace, at));
+    let has_place = sites.zip(stack).is_some_and(|(sites, stack)| sites.has_place(stack));
+    let range = if has_place { None } else { label_in(&flattened.ranges) };
+    Key {
+        operator: operator.or_else(|| label_in(&flattened.operators)),
+        stack,
+        around: range.map_or(Around::Nothing, Around::Range),
+        ..bare
+    }
+}
+
+/// They come outermost first. The outermost of PyTorch's own is the one that the user wrote; failing that, the innermost.
+#[inline]
+fn users_operator<'a, T>(operators: impl Iterator<Item = T>, name: impl Fn(&T) -> &'a str) -> Option<T> {
+    let mut found = None;
+    for operator in operators {
+        if Role::PyTorchOperator.fits(name(found.insert(operator))) {
             break;
         }
     }
-    let operator = operator.or_else(|| label_in(&flattened.operators));
-    let within = (trace.labels.get(call.label).site.filter(|_| operator.is_none()).map(WithinKey::Site))
-        .or_else(|| label_in(&flattened.frames).map(WithinKey::Frame))
-        .or_else(|| label_in(&flattened.ranges).map(WithinKey::Range));
-    Key { what: operator.unwrap_or(call.label), within: within.unwrap_or(WithinKey::Nothing) }
+    found
 }
 
-fn location_of(trace: &Trace, key: Key) -> Location {
-    let name = |label| trace.labels.name(trace.labels.get(label).name);
-    let within = match key.within {
-        WithinKey::Nothing => None,
-        WithinKey::Line(line) => {
+fn location_of(host_code: &HostCode, key: Key) -> Location {
+    let (trace, stack) = (host_code.trace, host_code.stacks.map(|stacks| &stacks.sites).zip(key.stack));
+    let within = match key.around {
+        Around::Nothing => stack.and_then(|(sites, stack)| sites.place(stack)).map(Within::Place),
+        Around::Line(line) => {
             let path = trace.run.as_ref().map_or("", |run| &run.path);
             Some(Within::Scenario { file: path.rsplit('/').next().unwrap_or(path).to_owned(), line })
         }
-        // The user's innermost frame, in Python if there is one, or else the innermost frame of any kind.
-        WithinKey::Site(site) => {
-            let frames = || trace.tables.frames_of(site);
-            let own = frames()
-                .find(|frame| frame.is_python() && is_users(frame))
-                .or_else(|| frames().find(|it| is_users(it)));
-            own.or(frames().next()).map(Within::frame)
+        Around::Range(range) => {
+            Some(Within::Range(without_serial(trace.labels.name(trace.labels.get(range).name)).to_owned()))
         }
-        WithinKey::Frame(frame) => Some(Within::frame(&Frame::parse(name(frame)))),
-        WithinKey::Range(range) => Some(Within::Range(without_serial(name(range)).to_owned())),
     };
-    Location::Named { name: caption(&trace.labels, trace.labels.get(key.what)), within }
+    let in_stack = stack.filter(|_| key.operator.is_none()).and_then(|(sites, stack)| {
+        sites.operator(stack)?;
+        let own = sites.frames(stack).take_while(|frame| frame.position != Position::Backward);
+        let operators: Vec<&Frame> = own.filter(|frame| frame.position == Position::Operator).collect();
+        users_operator(operators.into_iter().rev(), |&frame| &frame.function).map(|frame| frame.function.clone())
+    });
+    let name = in_stack.unwrap_or_else(|| caption(&trace.labels, trace.labels.get(key.operator.unwrap_or(key.call))));
+    Location::Named { name, within }
+}
+
+/// Adds up host code by where it is.
+#[derive(Default)]
+pub(super) struct CodeTotals(HashMap<(StackId, ThreadState), (usize, Nanos)>);
+
+impl CodeTotals {
+    /// `part` lies inside the code's time.
+    pub fn add(&mut self, code: &Code, part: Interval) {
+        let total = self.0.entry((code.stack, code.state)).or_default();
+        *total = (total.0 + usize::from(part.start == code.time.start), total.1 + part.duration());
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        for (key, (count, time)) in other.0 {
+            let total = self.0.entry(key).or_default();
+            *total = (total.0 + count, total.1 + time);
+        }
+    }
+
+    /// Not yet merged. A library's function is one origin, shown with the line of it that took longest.
+    pub fn origins(&self, sites: &Sites) -> impl Iterator<Item = Origin> {
+        let mut totals = Vec::from_iter(&self.0);
+        totals.sort_by_key(|&(&key, &(_, time))| (std::cmp::Reverse(time), key));
+        let mut shown = HashMap::<(String, String), Position>::default();
+        totals.into_iter().map(move |(&(stack, state), &(count, time))| {
+            let mut place = sites.place(stack);
+            if let Some(SourcePlace { library: Some(frame), .. }) = &mut place {
+                frame.position = *shown.entry((frame.file.clone(), frame.function.clone())).or_insert(frame.position);
+            }
+            let location = match (state, place) {
+                (ThreadState::CollectingGarbage, _) => Location::GarbageCollection,
+                (ThreadState::WaitingForInterpreterLock, _) => Location::InterpreterLock,
+                (ThreadState::Asleep, Some(place)) => Location::AsleepIn(place),
+                (_, Some(place)) => Location::CodeIn(Within::Place(place)),
+                (_, None) => Location::OutsideCuda,
+            };
+            Origin { location, count, time }
+        })
+    }
 }
 
 /// Adds up the origins that have one location, and puts those with the most time first.

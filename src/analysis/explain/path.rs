@@ -4,10 +4,11 @@
 
 use foldhash::HashMap;
 
-use super::host_code::HostCode;
-use super::origin::{Location, Origin, merge};
+use super::host_code::{HostCode, code_during};
+use super::origin::{CodeTotals, Location, Origin, merge};
 use super::walk::{Position, Segment, Spent, Walk};
 use crate::analysis::findings::{Case, Cause};
+use crate::analysis::sites::Code;
 use crate::execution::names_a_step;
 use crate::trace::{Interval, Kind, LabelId, Lane, Layer, Nanos, SpanId, SpanSet, TrackId};
 
@@ -133,8 +134,12 @@ fn walk_windows(case: Case, mut see: impl FnMut(Segment)) {
     }
 }
 
-/// A lane that may say what a thread was doing, with where it was last looked into.
-type Cover<'a> = (&'a Lane, usize);
+/// Something that may say what a thread was doing.
+enum Cover<'a> {
+    /// With where it was last looked into.
+    Spans(&'a Lane, usize),
+    Code(&'a [Code]),
+}
 
 struct Tally<'a> {
     case: Case<'a>,
@@ -142,6 +147,7 @@ struct Tally<'a> {
     /// By `Cause`.
     by_cause: Vec<CauseShare>,
     by_label: Vec<(usize, Nanos)>,
+    by_code: CodeTotals,
     uncovered: Nanos,
     /// Only a span with a wrong duration is longer than this.
     wall: Nanos,
@@ -159,6 +165,7 @@ impl<'a> Tally<'a> {
             host_code,
             by_cause: Cause::all().map(share).collect(),
             by_label: vec![(0, Nanos::ZERO); case.trace.labels.iter().len()],
+            by_code: CodeTotals::default(),
             uncovered: Nanos::ZERO,
             wall: case.wall(),
             previous: Spent::Nowhere,
@@ -210,20 +217,32 @@ impl<'a> Tally<'a> {
         // Early PyTorch filed its step marks as the outermost operators. A span with a wrong duration takes a lane too.
         let more = usize::from(self.case.damage.wrong_durations > 0) * 8;
         let stated = lanes(Layer::Work).iter().take(1 + more).chain(lanes(Layer::Operators).iter().take(2 + more));
-        let all = [&flattened.loaders].into_iter().chain(stated).chain([
-            &flattened.operators,
-            &flattened.frames,
-            &flattened.ranges,
-        ]);
-        all.filter(|lane| !lane.is_empty()).map(|lane| (lane, lane.len())).collect()
+        let spans = |lane: &'a Lane| (!lane.is_empty()).then_some(Cover::Spans(lane, lane.len()));
+        let first = [&flattened.loaders].into_iter().chain(stated).chain([&flattened.operators]).filter_map(spans);
+        let code = self.host_code.stacks.map(|stacks| stacks.code_of(trace, thread)).filter(|code| !code.is_empty());
+        first.chain(code.map(Cover::Code)).chain(spans(&flattened.ranges)).collect()
     }
 
     /// Gives each instant to the first of `covers` that has a span there.
     fn paint(&mut self, time: Interval, covers: &mut [Cover]) {
-        let Some(((lane, near), rest)) = covers.split_first_mut().filter(|_| time.start < time.end) else {
-            self.uncovered += time.duration();
-            return;
-        };
+        match covers.split_first_mut().filter(|_| time.start < time.end) {
+            Some((Cover::Spans(lane, near), rest)) => self.paint_spans(time, lane, near, rest),
+            Some((Cover::Code(code), rest)) => self.paint_code(time, code, rest),
+            None => self.uncovered += time.duration(),
+        }
+    }
+
+    fn paint_code(&mut self, time: Interval, code: &[Code], rest: &mut [Cover]) {
+        let mut from = time.start;
+        for (code, part) in code_during(code, time) {
+            self.paint(Interval::new(from, part.start), rest);
+            self.by_code.add(code, part);
+            from = part.end;
+        }
+        self.paint(Interval::new(from, time.end), rest);
+    }
+
+    fn paint_spans(&mut self, time: Interval, lane: &Lane, near: &mut usize, rest: &mut [Cover]) {
         *near = lane.started_by(time.end - Nanos(1), *near);
         let mut until = time.end;
         for span in (0..*near).rev().map(|index| lane.span(index)).take_while(|span| span.time.end > time.start) {
@@ -248,6 +267,7 @@ impl<'a> Tally<'a> {
         for (own, other) in self.by_label.iter_mut().zip(other.by_label) {
             *own = (own.0 + other.0, own.1 + other.1);
         }
+        self.by_code.absorb(other.by_code);
         self.uncovered += other.uncovered;
     }
 
@@ -263,6 +283,7 @@ impl<'a> Tally<'a> {
             let side = if self.case.meanings[id].is_work() { &mut on_gpu } else { &mut on_host };
             side.push(Origin { location: Location::of_label(trace, label), count, time });
         }
+        on_host.extend(self.host_code.stacks.iter().flat_map(|stacks| self.by_code.origins(&stacks.sites)));
         if self.uncovered > Nanos::ZERO {
             on_host.push(Origin { location: Location::OutsideCuda, count: 0, time: self.uncovered });
         }

@@ -3,14 +3,14 @@
 use indexmap::IndexMap;
 
 use super::Explanation;
-use super::host_code::HostCode;
-use super::origin::{Location, Origins};
+use super::host_code::{HostCode, Stacks, code_during};
+use super::origin::{CodeTotals, Location, Origin, Origins, merge};
 use super::walk::{Position, Spent, Walk};
 use crate::analysis::findings::{Case, Cause, Family};
 use crate::execution::tolerances::LONG_CALL;
 use crate::execution::{Because, Evidence, HostCall, Wait, Why};
 use crate::model::{Call, CallIndex, Rule, WorkIndex};
-use crate::trace::{Certainty, Effect, Kind, Nanos, SpanId, SpanRef, Trace};
+use crate::trace::{Certainty, Effect, Interval, Kind, Nanos, SpanId, SpanRef, Trace, TrackId};
 
 /// How many rows are looked through for the work before an operation, or the work that followed one.
 const SEARCHED: usize = 1 << 16;
@@ -82,7 +82,7 @@ pub struct Waited {
     pub time: Nanos,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct OperationStory {
     pub began: Began,
     /// A further delay after its wait, which nothing accounts for.
@@ -114,17 +114,22 @@ pub enum Began {
 }
 
 /// Why a stream had nothing to do before an operation that waited only for its launch.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct IdleBefore {
     pub time: Nanos,
     /// The call that held the host meanwhile, and how long the host then took to launch.
     pub held_in: Option<(SpanRef, Nanos)>,
+    /// What the launching thread did meanwhile between its calls, where stacks say. Most time first.
+    pub host_code: Vec<Origin>,
 }
 
 impl Explanation {
     /// Builds the index that questions about single spans need, which takes too long for a key press.
     pub fn prepare_for_questions(&self, trace: &Trace) {
         self.rows(trace);
+        for (thread, _) in trace.tracks_with_ids().filter(|(_, track)| track.key.calls_of().is_some()) {
+            self.stacks.as_ref().map(|stacks| stacks.code_of(trace, thread));
+        }
     }
 
     fn rows(&self, trace: &Trace) -> &[u32] {
@@ -228,9 +233,10 @@ impl Explanation {
         let (case, own) = (self.case(trace), trace.span(span));
         let (subject, call) = match self.locate(trace, span) {
             Some(Position::Call(call)) => (Subject::Call(about_call(case, call)), case.call(call).clone()),
-            Some(Position::Operation(work)) => {
-                (Subject::Operation(about_operation(case, work)), case.call(case.operation(work).call).clone())
-            }
+            Some(Position::Operation(work)) => (
+                Subject::Operation(about_operation(case, self.stacks.as_ref(), work)),
+                case.call(case.operation(work).call).clone(),
+            ),
             None if trace.label(&own).kind == Kind::Call => {
                 let call =
                     HostCall { time: own.time, span: Some(trace.id_of(span)), label: own.label, operations: 0..0 };
@@ -244,7 +250,7 @@ impl Explanation {
             trace.id_of(span)
         };
         let finding = self.findings.iter().position(|it| it.cause.family() != Family::Work && it.spans.contains(id));
-        let host_code = HostCode::during(trace, &case.damage, call.time);
+        let host_code = HostCode::during(trace, &case.damage, self.stacks.as_ref(), call.time);
         let mut origins = Origins::new(&host_code);
         origins.add(&call, 1, Nanos::ZERO);
         let bare = Location::of_label(trace, trace.labels.get(call.label));
@@ -316,7 +322,7 @@ fn about_call(case: Case, index: CallIndex) -> CallStory {
     CallStory::Returned { time, detail }
 }
 
-fn about_operation(case: Case, work: WorkIndex) -> OperationStory {
+fn about_operation(case: Case, stacks: Option<&Stacks>, work: WorkIndex) -> OperationStory {
     let (operation, start) = (case.operation(work), case.start(work));
     let (call, is_measured) = (case.call(operation.call), case.meaning(work).certainty == Certainty::Exact);
     let queued = (operation.time.start - case.issue(operation.call)).max(Nanos::ZERO);
@@ -347,10 +353,14 @@ fn about_operation(case: Case, work: WorkIndex) -> OperationStory {
     };
     let unexplained = if start.wait.is_some() && is_measured { start.unexplained() } else { Nanos::ZERO };
     let waited_for_launch = start.wait.is_none() && call.span.is_some() && is_measured;
-    OperationStory { began, unexplained, idle_before: waited_for_launch.then(|| idle_before(case, work)).flatten() }
+    OperationStory {
+        began,
+        unexplained,
+        idle_before: waited_for_launch.then(|| idle_before(case, stacks, work)).flatten(),
+    }
 }
 
-fn idle_before(case: Case, work: WorkIndex) -> Option<IdleBefore> {
+fn idle_before(case: Case, stacks: Option<&Stacks>, work: WorkIndex) -> Option<IdleBefore> {
     let (operation, part) = (case.operation(work), &case.parts[case.part_of_work(work)]);
     let earlier = (part.operations.start..work.0).rev().take(SEARCHED).map(|other| case.operation(WorkIndex(other)));
     let idle_from = earlier.into_iter().find(|other| other.stream == operation.stream)?.time.end;
@@ -361,5 +371,21 @@ fn idle_before(case: Case, work: WorkIndex) -> Option<IdleBefore> {
         during.filter_map(|call| Some((call, case.blocked(call)?))).max_by_key(|(_, blocked)| blocked.time.duration());
     let held_in = wait
         .map(|(call, blocked)| (case.trace.locate(blocked.call), (issue - case.call(call).time.end).max(Nanos::ZERO)));
-    Some(IdleBefore { time: operation.time.start - idle_from, held_in })
+    let launch = case.call(operation.call);
+    let host_code = stacks.zip(launch.span).map(|(stacks, span)| {
+        let time = Interval::new(idle_from, launch.time.start.max(idle_from));
+        code_between_calls(case.trace, stacks, case.trace.locate(span).track, time)
+    });
+    Some(IdleBefore { time: operation.time.start - idle_from, held_in, host_code: host_code.unwrap_or_default() })
+}
+
+fn code_between_calls(trace: &Trace, stacks: &Stacks, thread: TrackId, time: Interval) -> Vec<Origin> {
+    let (calls, mut totals) = (&trace.track(thread).lanes()[0], CodeTotals::default());
+    for (code, part) in code_during(stacks.code_of(trace, thread), time) {
+        let end = part.end - calls.coverage(part).busy;
+        if part.start < end {
+            totals.add(code, Interval::new(part.start, end));
+        }
+    }
+    merge(totals.origins(&stacks.sites).collect())
 }

@@ -140,12 +140,22 @@ impl<'a, F: FnMut(Segment)> Walk<'a, F> {
         let thread = (self.part.calls.start..=index.0).rev().take(8).find_map(|call| on_thread(CallIndex(call)));
         let is_alone =
             next.is_none() && case.parts.first().map(|it| it.process) == case.parts.last().map(|it| it.process);
-        self.back_to(
-            if is_alone { self.start } else { since },
-            thread.map_or(Spent::Nowhere, Spent::Beside),
-            Cause::HostBound,
-        );
+        let beside = thread.map_or(Spent::Nowhere, Spent::Beside);
+        if let Some((end, work)) = self.slept_through(index, since) {
+            self.back_to(end, beside, Cause::HostBound);
+            return Some(Position::Operation(work));
+        }
+        self.back_to(if is_alone { self.start } else { since }, beside, Cause::HostBound);
         next.map(Position::Call)
+    }
+
+    /// A kernel of the call's thread that ended between `since` and the call, and that the host slept through.
+    #[inline]
+    fn slept_through(&self, call: CallIndex, since: Nanos) -> Option<(Nanos, WorkIndex)> {
+        let (case, all) = (self.case, &self.case.slept_through);
+        let earlier = all[..all.partition_point(|&(end, _)| end <= self.now)].iter().rev().take(SEARCHED);
+        let is_own = |work| case.threads.of_call(case.operation(work).call) == case.threads.of_call(call);
+        earlier.take_while(|&&(end, _)| end > since).find(|&&(_, work)| is_own(work)).copied()
     }
 
     /// Another thread's call that this one follows at once, because a thread starts or is joined. Other hand-overs

@@ -4,7 +4,7 @@ use crate::analysis::explain::operators_around;
 use crate::execution::tolerances::LONGEST_LATENCY;
 use crate::execution::{Execution, Sparse};
 use crate::model::{Call, CallIndex};
-use crate::trace::{Direction, Effect, Mode, StreamKind, Trace};
+use crate::trace::{Direction, Effect, Mode, Position, StreamKind, Trace};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct BlockingCopy {
@@ -39,8 +39,13 @@ fn completed_by(trace: &Trace, execution: &Execution, sync: CallIndex) -> Option
     {
         return None;
     }
+    let site = |label| trace.labels.get(label).site;
+    let is_in_operator = |label| {
+        site(label).is_some_and(|site| trace.tables.frames_of(site).any(|frame| frame.position == Position::Operator))
+    };
     let is_pair = match operators_around(trace, &execution.damage, thread, copying.time) {
         Some(operators) => operators.last().is_some_and(|innermost| innermost.time.encloses(syncing.time)),
+        None if is_in_operator(copying.label) => site(copying.label) == site(syncing.label),
         // With no operators to go by, only on the default stream, where frameworks work.
         None => {
             execution.streams.kind(stream) == StreamKind::Legacy

@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use foldhash::HashMap;
 
-use super::Sites;
+use super::{Code, Sites};
 use crate::execution::Blocking;
 use crate::trace::{Interval, Kept, Kind, Lane, Nanos, Place, ProcessId, Span, SpanRef, StackId, Trace, TrackId};
 
@@ -65,12 +65,13 @@ impl Sites {
             }
             let idle = idle_by_thread(trace, process);
             for (thread, _) in trace.tracks_of(process).filter(|(_, track)| track.key.calls_of().is_some()) {
-                self.visit_thread(trace, thread, |span, time, stack| {
+                self.visit_thread(trace, thread, |span, time, stack, is_borrowed| {
                     let time = clip(time);
                     if time.start < time.end {
                         let idle = idle.get(&thread).map_or(Nanos::ZERO, |idle| idle.coverage(time).busy);
                         let cost = Cost {
-                            host: time.duration(),
+                            // The thread that a stack is borrowed from has that time already.
+                            host: if is_borrowed { Nanos::ZERO } else { time.duration() },
                             blocked: blocking.blocked_in(thread, time),
                             idle,
                             ..Cost::default()
@@ -82,32 +83,23 @@ impl Sites {
         }
     }
 
-    /// Shows the thread's outermost calls, and then the named code between them.
+    /// Shows the thread's outermost calls, and then the named code between them, each with whether its stack is borrowed.
     fn visit_thread(
         &self,
         trace: &Trace,
         thread: TrackId,
-        mut see: impl FnMut(Option<SpanRef>, Interval, Option<StackId>),
+        mut see: impl FnMut(Option<SpanRef>, Interval, Option<StackId>, bool),
     ) {
-        let (key, calls) = (trace.track(thread).key, &trace.track(thread).lanes()[0]);
+        let calls = &trace.track(thread).lanes()[0];
         for index in 0..calls.len() {
             let call = SpanRef { track: thread, lane: 0, index: index as u32 };
-            see(Some(call), calls.time(index), self.stack_of(trace, call));
+            see(Some(call), calls.time(index), self.stack_of(trace, call), false);
         }
-        // Spans are measured and samples estimated, so samples count only where a thread has no such spans.
-        let mut code: Vec<_> = self.nesting.stretches(key.process, key.place).collect();
-        let has_frames = code.iter().any(|&(_, stack)| self.outlines[stack.index()].has_place());
-        let own =
-            trace.tables.samples_of(key.process).iter().filter(|sample| Place::Thread(sample.thread) == key.place);
-        let sampled: Vec<_> = own.filter_map(|sample| Some((sample.time(), sample.stack?))).collect();
-        if !has_frames && !sampled.is_empty() {
-            code = sampled;
-        }
-        for (time, stack) in code {
+        for Code { time, stack, is_borrowed, .. } in self.code_of(trace, thread) {
             let mut start = time.start;
             for call in calls.touching(time).map(|index| calls.time(index)).chain([Interval::new(time.end, time.end)]) {
                 if start < call.start {
-                    see(None, Interval::new(start, call.start), Some(stack));
+                    see(None, Interval::new(start, call.start), Some(stack), is_borrowed);
                 }
                 start = start.max(call.end);
             }

@@ -4,6 +4,7 @@
 //! `nesting` turns those into stacks of the same form. `costs` adds up time by stack, and `groups` by line, operator
 //! and so on.
 
+mod code;
 mod costs;
 mod groups;
 mod nesting;
@@ -11,6 +12,7 @@ mod outline;
 
 use foldhash::HashMap;
 
+pub use self::code::Code;
 pub use self::costs::Cost;
 pub(crate) use self::groups::line_alone;
 pub use self::groups::{By, Group, KernelClass, Key, groups};
@@ -93,6 +95,10 @@ impl Sites {
     /// The user's innermost line, with the library's innermost function if the call came from inside one.
     pub fn place(&self, stack: StackId) -> Option<SourcePlace> {
         self.outlines[stack.index()].place(&self.tables)
+    }
+
+    pub fn has_place(&self, stack: StackId) -> bool {
+        self.outlines[stack.index()].has_place()
     }
 
     /// The innermost one, which is what PyTorch's profiler charges a kernel to.

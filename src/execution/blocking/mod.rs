@@ -5,11 +5,13 @@
 //! call: suspects are picked from two columns, and met with the streams in small batches.
 
 mod judge;
+mod sleeps;
 mod suspects;
 
 use rayon::prelude::*;
 
 use self::judge::Judge;
+pub use self::sleeps::Sleep;
 use super::Evidence;
 use super::records::Records;
 use crate::model::Reason;
@@ -66,6 +68,8 @@ impl Waits {
 pub struct Blocking {
     /// Sorted by track. Threads that never blocked have no entry.
     threads: Vec<Waits>,
+    /// Waits outside any call. Sorted by track, and then by time.
+    sleeps: Vec<Sleep>,
 }
 
 impl Blocking {
@@ -80,7 +84,14 @@ impl Blocking {
             let threads: Vec<_> = threads.map(|(id, _)| id).collect();
             threads.into_par_iter().map(move |id| judge.thread(id)).filter(|waits| !waits.calls.is_empty())
         });
-        Self { threads: threads.collect() }
+        let sleeps =
+            records.trace.processes_with_spans().into_iter().flat_map(|process| sleeps::find(records, process));
+        Self { threads: threads.collect(), sleeps: sleeps.collect() }
+    }
+
+    /// The sleeps outside CUDA that were likely waits for the GPU.
+    pub fn sleeps(&self) -> &[Sleep] {
+        &self.sleeps
     }
 
     /// The waits of a thread's track of calls, if it has any.
@@ -90,7 +101,12 @@ impl Blocking {
 
     /// How much of the window the track's thread spent blocked.
     pub fn blocked_in(&self, track: TrackId, window: Interval) -> Nanos {
-        self.waits(track).map_or(Nanos::ZERO, |waits| waits.lane.coverage(window).busy)
+        let later = &self.sleeps[self.sleeps.partition_point(|it| (it.thread, it.time.end) <= (track, window.start))..];
+        let sleeps = later.iter().take_while(|sleep| sleep.thread == track && sleep.time.start < window.end);
+        let asleep: Nanos = sleeps.filter_map(|sleep| sleep.time.intersection(window)).map(Interval::duration).sum();
+        let in_calls = self.waits(track).map_or(Nanos::ZERO, |waits| waits.lane.coverage(window).busy);
+        // A sleep's edges are estimates, and may reach into a call.
+        if asleep == Nanos::ZERO { in_calls } else { (in_calls + asleep).min(window.duration()) }
     }
 
     /// The call's own wait, or the loop of queries that it is part of.

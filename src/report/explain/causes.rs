@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use crate::analysis::explain::{Cause, Circumstances, Finding, Library, Location, OperatorKind, RateSource};
+use crate::analysis::explain::{Cause, Circumstances, Finding, Library, Location, OperatorKind, Origin, RateSource};
 use crate::execution::Why;
 use crate::model::Reason;
 use crate::report::counted;
@@ -159,9 +159,23 @@ fn for_implicit_sync(circumstances: &Circumstances) -> &'static str {
 }
 
 fn for_host_bound(finding: &Finding) -> &'static str {
-    match finding.origins.first().filter(|top| top.time >= finding.blocked / 5).map(|top| &top.location) {
+    // A line counts with all the functions that it calls.
+    let matters = |top: &&Origin| {
+        let same_line = finding
+            .origins
+            .iter()
+            .filter(|it| it.location.own_code().is_some_and(|own| Some(own) == top.location.own_code()));
+        top.time.max(same_line.map(|origin| origin.time).sum()) >= finding.blocked / 5
+    };
+    match finding.origins.first().filter(matters).map(|top| &top.location) {
         Some(Location::DataLoader) => {
             "The data loader starves the GPU. Raise num_workers, or prepare the data ahead of time."
+        }
+        Some(Location::GarbageCollection) => {
+            "The GPU waits for Python's garbage collector. Keep fewer objects alive, or call gc.freeze() after set-up."
+        }
+        Some(Location::InterpreterLock) => {
+            "The GPU waits while other Python threads hold the interpreter lock. Move their work to processes."
         }
         Some(Location::OutsideCuda) => {
             "The GPU waits for host code that the trace doesn't name. Put NVTX ranges around it to see which."

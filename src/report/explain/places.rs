@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::analysis::explain::{KnownBy, Location, RankName, Step, Within};
-use crate::trace::{Frame, Position, Trace, printable};
+use crate::trace::{Trace, printable};
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -12,7 +12,10 @@ impl fmt::Display for Location {
             Self::Named { name, within: Some(within @ Within::Scenario { .. }) } => format!("{name} at {within}"),
             Self::Named { name, within: Some(within) } => format!("{name} in {within}"),
             Self::DataLoader => "the data loader".to_owned(),
-            Self::CodeIn(within @ Within::Frame(_)) => format!("Python in {within}"),
+            Self::CodeIn(Within::Place(place)) => place.to_string(),
+            Self::AsleepIn(place) => format!("asleep in {place}"),
+            Self::GarbageCollection => "garbage collection".to_owned(),
+            Self::InterpreterLock => "waiting for the interpreter lock".to_owned(),
             Self::CodeIn(within) => format!("other code in {within}"),
             Self::OutsideCuda => "code outside CUDA".to_owned(),
         };
@@ -23,11 +26,8 @@ impl fmt::Display for Location {
 impl fmt::Display for Within {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Scenario { file, line }
-            | Self::Frame(Frame { file, position: Position::PythonLine(line) | Position::Line(line), .. }) => {
-                write!(f, "{file}:{line}")
-            }
-            Self::Frame(frame) => write!(f, "{frame}"),
+            Self::Scenario { file, line } => write!(f, "{file}:{line}"),
+            Self::Place(place) => write!(f, "{place}"),
             Self::Range(name) => write!(f, "\"{name}\""),
         }
     }

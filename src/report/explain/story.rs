@@ -11,6 +11,7 @@ use crate::model::{Reason, Rule};
 use crate::trace::{Nanos, Place, SpanRef, Trace, caption, printable};
 
 const WAITS_SHOWN: usize = 5;
+const CODE_SHOWN: usize = 3;
 
 /// Paragraphs about a call or a GPU operation, safe to show. Empty for any other span.
 pub fn why(trace: &Trace, explanation: &Explanation, span: SpanRef) -> Vec<String> {
@@ -150,7 +151,7 @@ fn about_operation(trace: &Trace, span: SpanRef, story: &OperationStory) -> Vec<
     if story.unexplained > Nanos::ZERO {
         lines.push(format!("What held it for another {} is unknown.", story.unexplained));
     }
-    lines.extend(story.idle_before.map(|idle| {
+    lines.extend(story.idle_before.as_ref().map(|idle| {
         let reason = match idle.held_in {
             Some((call, more)) => {
                 format!("the host was held in {}, and took another {more} to launch it", name(trace, call))
@@ -159,6 +160,11 @@ fn about_operation(trace: &Trace, span: SpanRef, story: &OperationStory) -> Vec<
         };
         format!("Its stream was idle for {} before it: {reason}.", idle.time)
     }));
+    if let Some(idle) = &story.idle_before {
+        let pieces = idle.host_code.iter().take(CODE_SHOWN).filter(|origin| origin.time >= idle.time / 20);
+        let pieces: Vec<_> = pieces.map(|origin| format!("{} {}", origin.time, origin.location)).collect();
+        lines.extend((!pieces.is_empty()).then(|| format!("The host meanwhile, roughly: {}", pieces.join(" · "))));
+    }
     lines
 }
 
