@@ -141,7 +141,7 @@ impl Interpreter {
                 return log.stack(texts.into_iter(), false);
             }
             for frame in &frames[known..] {
-                if !self.codes.get(&frame.code).is_some_and(|code| Code::count_unchanged(&[code]) == 1) {
+                if self.codes.get(&frame.code).is_none_or(|code| Code::count_unchanged(&[code]) == 0) {
                     self.codes.remove(&frame.code);
                     self.codes.extend(Code::read(frame.code, self.layout, self.code_type).map(|it| (frame.code, it)));
                 }

@@ -28,7 +28,7 @@ pub fn gather(pieces: &[Piece], into: &mut [u8]) -> usize {
         // SAFETY: the kernel writes only into `room`, and checks the addresses that it reads.
         let copied = unsafe { process_vm_readv(system::thread_id(), &to, 1, pieces.as_ptr(), pieces.len(), 0) };
         filled += copied.max(0) as usize;
-        if copied as usize != pieces.iter().map(|piece| piece.length).sum() {
+        if copied as usize != pieces.iter().map(|piece| piece.length).sum::<usize>() {
             break;
         }
     }
