@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
+use super::gpu_watch::Sighting;
 use super::reader::Reader;
 use super::sites::Names;
 use super::wire::{self, CAPTURE_EXTENSION};
@@ -68,6 +69,13 @@ impl Captures {
         self.files.values_mut().for_each(|capture| capture.decoded = None);
     }
 
+    pub fn add_sightings(&mut self, sightings: &[Sighting]) {
+        for capture in self.files.values_mut() {
+            let is_used = |sighting: &&Sighting| capture.outline.gpus().any(|gpu| *gpu == sighting.gpu);
+            capture.sightings.extend(sightings.iter().filter(is_used).cloned());
+        }
+    }
+
     pub fn into_vec(self) -> Vec<Capture> {
         self.files.into_values().collect()
     }
@@ -83,6 +91,7 @@ pub struct Capture {
     names: Names,
     /// A capture falls silent when the disk is full, and its gap must still reach as far as the process lives.
     last_alive: Option<u64>,
+    sightings: Vec<Sighting>,
     /// A decoder, and how much of the file it has had.
     decoded: Option<(Decoder, u64)>,
 }
@@ -126,7 +135,9 @@ impl Capture {
     }
 
     pub fn into_trace(mut self) -> Result<Trace, RecordError> {
-        Ok(std::mem::take(self.decode_on()?).finish())
+        let mut decoder = std::mem::take(self.decode_on()?);
+        decoder.add_sightings(&self.sightings);
+        Ok(decoder.finish())
     }
 }
 

@@ -4,6 +4,7 @@ use foldhash::HashMap;
 use serde_json::json;
 
 use super::gaps::Gaps;
+use super::gpu_watch::Sighting;
 use super::memory::MemoryUse;
 use super::outline::{Origin, Outline};
 use super::reader::Reader;
@@ -15,9 +16,9 @@ use crate::format::cupti;
 use crate::format::unrecorded::{self, Doubted};
 use crate::model::Settings;
 use crate::trace::{
-    Api, ArgumentsId, Bytes, Correlation, DeviceId, Effect, Frame, GpuUuid, Interval, Kind, LabelId, LaunchShape, Meta,
-    Nanos, Place, Process, ProcessId, Shape, Source, Span, StackId, StreamId, ThreadId, Trace, TraceBuilder, TrackKey,
-    TrackSlot, Transfer,
+    Api, ArgumentsId, Bytes, Correlation, Counter, DeviceId, Effect, Frame, GpuUuid, Interval, Kind, LabelId,
+    LaunchShape, Meta, Moment, Nanos, Place, Process, ProcessId, Reading, RecorderCost, Shape, Source, Span, StackId,
+    StreamId, ThreadId, Trace, TraceBuilder, TrackKey, TrackSlot, Transfer,
 };
 
 /// The environment that a trace keeps.
@@ -83,6 +84,21 @@ impl Decoder {
 
     pub(super) fn was_alive_at(&mut self, time: u64) {
         self.gaps.alive(self.zero.at(time));
+    }
+
+    /// For a decoder that has had the whole capture.
+    pub(super) fn add_sightings(&mut self, sightings: &[Sighting]) {
+        for (&id, device) in &mut self.process.devices {
+            let (mut own, mut counter) = (sightings.iter(), None);
+            while let Some(sighting) = own.find(|sighting| Some(&sighting.gpu) == device.uuid.as_ref()) {
+                device.link = sighting.link;
+                let Some(count) = sighting.processes else { continue };
+                let tables = &mut self.builder.tables;
+                let counter = *counter.get_or_insert_with(|| tables.add_counter(Counter::Processes(id)));
+                let at = Moment { process: PROCESS, time: self.zero.at(sighting.time) };
+                tables.readings.push(Reading { at, counter, value: count.into() });
+            }
+        }
     }
 
     fn add(&mut self, record: Record) {
@@ -190,6 +206,14 @@ impl Decoder {
                 let label = self.builder.labels.add("host function", Kind::HostFunction, Shape::None);
                 let span = Span::new(self.zero.between(start, end), label);
                 self.host_functions.push((stream, Span { correlation: Correlation::new(correlation), ..span }));
+            }
+            Record::OwnCost { time, thread, reading_sites, operators } => {
+                self.builder.tables.recorder_costs.push(RecorderCost {
+                    until: Moment { process: PROCESS, time: self.zero.at(time) },
+                    thread: ThreadId(thread.into()),
+                    reading_sites: Nanos(reading_sites as i64),
+                    operators,
+                });
             }
             Record::RangeOpened { range, time, thread, name } => {
                 let label = self.builder.labels.add(name_in(&self.names, name), Kind::Range, Shape::None);

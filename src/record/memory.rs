@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 
 use super::decoder::PROCESS;
 use super::wire::Paging;
-use crate::trace::{
-    Allocation, Bytes, CallId, Correlation, Counter, CounterId, DeviceId, Memory, Moment, Nanos, Reading, Tables,
-};
+use crate::trace::{Allocation, Bytes, CallId, Correlation, Counter, DeviceId, Memory, Moment, Nanos, Reading, Tables};
 
 /// Pages move by the thousand, so their totals are read no more often than this.
 const PAGING_RESOLUTION: Nanos = Nanos::micros(100);
@@ -48,8 +46,7 @@ impl MemoryUse {
         for (counter, mut changes) in self.changes {
             let resolution = if let Counter::DeviceMemory(_) = counter { Nanos(1) } else { PAGING_RESOLUTION };
             changes.sort_by_key(|&(time, _)| time);
-            let (id, mut value) = (CounterId(tables.counters.len() as u32), 0.0);
-            tables.counters.push(counter);
+            let (id, mut value) = (tables.add_counter(counter), 0.0);
             for together in changes.chunk_by(|a, b| a.0.0 / resolution.0 == b.0.0 / resolution.0) {
                 value += together.iter().map(|(_, change)| change).sum::<f64>();
                 let at = Moment { process: PROCESS, time: together[together.len() - 1].0 };

@@ -9,6 +9,7 @@ mod captures;
 mod decoder;
 mod file_name;
 mod gaps;
+mod gpu_watch;
 // build.rs compiles it into a library of its own. Here it is only formatted and linted.
 #[cfg(test)]
 mod injection;
@@ -32,6 +33,7 @@ pub use attachment::Unattached;
 pub use captures::{Capture, Captures};
 pub use decoder::Decoder;
 pub use file_name::FileName;
+pub use gpu_watch::GpuWatch;
 pub use outline::{Origin, Outline};
 pub use probe::{OperationProbe, TimedOperation};
 pub use program::{Diverted, Program};

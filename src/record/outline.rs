@@ -1,10 +1,10 @@
 //! Whose a capture is and how its recording is going. It stays small however long the capture grows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::RecordError;
 use super::wire::{Failure, Record};
-use crate::trace::printable;
+use crate::trace::{GpuUuid, printable};
 
 /// Of torchrun, Open MPI, other MPIs and Slurm. The first that is set counts, since the inner launcher comes first.
 pub(super) const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"];
@@ -31,6 +31,8 @@ pub struct Outline {
     /// When the process began to be recorded.
     pub(super) began: u64,
     attached: bool,
+    uuids: BTreeMap<u32, GpuUuid>,
+    with_contexts: BTreeSet<u32>,
     has_calls: bool,
     has_operations: bool,
     pub(super) finished: bool,
@@ -49,6 +51,10 @@ impl Outline {
             Record::Variable { name, value } => _ = self.origin.variables.insert(text(name), text(value)),
             Record::Attached { .. } => self.attached = true,
             Record::Failed { failure, detail } => self.failure = Some((failure, printable(&text(detail)).into())),
+            Record::DeviceUuid { id, uuid } => {
+                self.uuids.extend(uuid.try_into().ok().and_then(GpuUuid::from_bytes).map(|uuid| (id, uuid)));
+            }
+            Record::Context { device, .. } => _ = self.with_contexts.insert(device),
             Record::Finished { .. } => self.finished = true,
             Record::Call { .. } => self.has_calls = true,
             Record::Kernel { .. } | Record::Copy { .. } | Record::CopyBatch { .. } | Record::Memset { .. } => {
@@ -61,6 +67,11 @@ impl Outline {
     /// Whether the process started CUDA, rather than only using NVTX.
     pub fn used_cuda(&self) -> bool {
         self.attached || self.failure.is_some()
+    }
+
+    /// Those that it has a context on.
+    pub fn gpus(&self) -> impl Iterator<Item = &GpuUuid> {
+        self.with_contexts.iter().filter_map(|device| self.uuids.get(device))
     }
 
     pub fn has_calls(&self) -> bool {

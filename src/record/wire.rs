@@ -345,6 +345,8 @@ enums! {
         53 => Allocation { time: u64, device: u32, memory: u16, bytes: u64, is_free: bool, correlation: u32 },
         54 => Paged { time: u64, device: u32, what: Paging, amount: u64 },
         55 => HostFunction { start: u64, end: u64, stream: u32, correlation: u32 },
+        /// Since the thread's last such record: nanoseconds spent on sites, and PyTorch's operators that were hooked.
+        56 => OwnCost { time: u64, thread: u32, reading_sites: u64, operators: u64 },
     }
 }
 

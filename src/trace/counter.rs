@@ -23,6 +23,8 @@ pub enum Counter {
     GpuFaults(DeviceId),
     /// Faults on managed memory that the host has had so far.
     HostFaults,
+    /// Processes that have a context on the GPU, this one included.
+    Processes(DeviceId),
 }
 
 /// The counter has this value in the moment's process until its next reading there.

@@ -37,6 +37,35 @@ impl GpuUuid {
     }
 }
 
+/// As `nvidia-smi` spells it.
+impl fmt::Display for GpuUuid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| self.0.get(digits).unwrap_or_default());
+        write!(f, "GPU-{}", groups.join("-"))
+    }
+}
+
+/// How a GPU is joined to its host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PcieLink {
+    pub generation: u32,
+    pub lanes: u32,
+}
+
+impl PcieLink {
+    /// Bytes a nanosecond in each direction, before the packets' headers. `None` for a generation that we don't know.
+    pub fn raw_rate(self) -> Option<f64> {
+        let of_lane = [0.25, 0.5, 0.985, 1.969, 3.938, 7.563].get(self.generation.checked_sub(1)? as usize)?;
+        (self.lanes > 0).then(|| of_lane * f64::from(self.lanes))
+    }
+}
+
+impl fmt::Display for PcieLink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PCIe {} x{}", self.generation, self.lanes)
+    }
+}
+
 /// The best evidence of which GPU a device is, from the strongest to the weakest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Identity<'a> {

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, DeviceId, GpuUuid, Interval, Nanos, ProcessId, StreamId, ThreadId};
+use super::{Bytes, DeviceId, GpuUuid, Interval, Nanos, PcieLink, ProcessId, StreamId, ThreadId};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -172,6 +172,8 @@ pub struct DeviceInfo {
     /// The device's number on its machine, which `CUDA_VISIBLE_DEVICES` doesn't change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub machine_index: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link: Option<PcieLink>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]

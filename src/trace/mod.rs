@@ -22,6 +22,7 @@ mod numbering;
 mod observer;
 mod order;
 mod percent;
+mod recorder_cost;
 mod run;
 mod sample;
 mod search;
@@ -44,7 +45,7 @@ pub use builder::{TraceBuilder, TrackSlot};
 pub use captures::Captures;
 pub use counter::{Counter, CounterId, Reading};
 pub use dependency::{CallId, Dependency, Relation};
-pub use gpu::{GpuId, GpuUuid, Gpus};
+pub use gpu::{GpuId, GpuUuid, Gpus, PcieLink};
 pub(crate) use index::index_type;
 pub use label::{
     Api, Certainty, Direction, Gap, Kind, Label, LabelId, Labels, LaunchShape, Memory, NameId, Shape, Transfer,
@@ -56,6 +57,7 @@ pub use numbering::{SpanId, SpanSet};
 pub use observer::{Cancelled, Observer, Update};
 pub use order::in_start_order;
 pub use percent::percent;
+pub use recorder_cost::RecorderCost;
 pub use run::{Check, ReadResult, Run, Timing, Verdict};
 pub use sample::{Link, Sample, ThreadState};
 pub use search::{gallop, partition_points};

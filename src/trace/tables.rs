@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Access, Allocation, Buffer, BufferId, CallId, Correlation, Counter, CounterId, Dependency, Frame, FrameId, Link,
-    Nanos, ProcessId, Reading, Sample, Site, Stack, StackId,
+    Nanos, ProcessId, Reading, RecorderCost, Sample, Site, Stack, StackId,
 };
 
 /// A time in one process. Merging moves both, and a selection drops a row whose moment it leaves out.
@@ -126,6 +126,7 @@ tables! {
     counters: Counter,
     readings: Reading,
     allocations: Allocation,
+    recorder_costs: RecorderCost,
 }
 
 #[derive(Clone, Copy)]
@@ -155,6 +156,11 @@ impl Tables {
         };
         Self::default().append(self, note, |_| None);
         named.into_inner()
+    }
+
+    pub fn add_counter(&mut self, counter: Counter) -> CounterId {
+        self.counters.push(counter);
+        CounterId(self.counters.len() as u32 - 1)
     }
 
     /// In order of time.

@@ -25,6 +25,9 @@ impl Series {
             let counter = &trace.tables.counters[reading.counter.index()];
             readings.entry((reading.at.process, counter)).or_default().push((reading.at.time, reading.value));
         }
+        // A GPU that the process had to itself needs no row to say so.
+        readings
+            .retain(|(_, counter), own| !matches!(counter, Counter::Processes(_)) || own.iter().any(|it| it.1 > 1.0));
         let covered = trace.meta.kept.as_ref().map_or(std::slice::from_ref(&extent), |kept| &kept.intervals);
         let ends: Vec<Nanos> = covered.iter().map(|stretch| stretch.end).collect();
         let gpus = Gpus::of(trace);
@@ -36,6 +39,7 @@ impl Series {
                 Counter::MigratedOut(device) => (Some(*device), "migrated out"),
                 Counter::GpuFaults(device) => (Some(*device), "faults"),
                 Counter::HostFaults => (None, "host faults"),
+                Counter::Processes(device) => (Some(*device), "processes"),
                 Counter::Named(name) => (None, &name[..]),
             };
             let own_groups = || groups.iter().filter(|group| group.process == process);
@@ -51,7 +55,7 @@ impl Series {
                 owner,
                 title: printable(format!("{whose} {name}").trim()).into_owned(),
                 levels: Levels::new(readings.into_iter(), &ends),
-                is_bytes: device.is_some() && !matches!(counter, Counter::GpuFaults(_)),
+                is_bytes: device.is_some() && !matches!(counter, Counter::GpuFaults(_) | Counter::Processes(_)),
             }
         };
         readings.into_iter().map(series).collect()

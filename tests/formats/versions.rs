@@ -25,6 +25,7 @@ pub fn version_2() -> Trace {
         uuid: GpuUuid::from_bytes([7; 16]),
         bus: Some("0000:3b:00.0".into()),
         machine_index: Some(5),
+        link: None,
     };
     let meta = &mut builder.meta;
     let process =

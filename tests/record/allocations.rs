@@ -4,7 +4,7 @@ use cuwhy::trace::{Bytes, Counter, DeviceId, Kind, Memory, Nanos, Trace};
 
 use crate::mock::{Bench, calls, spans};
 
-fn readings(trace: &Trace, counter: Counter) -> Vec<f64> {
+pub fn readings(trace: &Trace, counter: Counter) -> Vec<f64> {
     let own = trace.tables.readings.iter().filter(|it| trace.tables.counters[it.counter.index()] == counter);
     own.map(|reading| reading.value).collect()
 }

@@ -3,6 +3,7 @@
 mod allocations;
 mod captures;
 mod fields;
+mod machine;
 mod memory;
 mod mock;
 mod program;

@@ -9,7 +9,7 @@ use cuwhy::format::{self, ReadOptions};
 use cuwhy::trace::{CallId, Kind, Observer, ProcessId, Relation, Span, Trace};
 use tempfile::TempDir;
 
-/// Holds `mock`, `libtorch_cpu.so`, `libcuda.so.1` and `libcupti.so.13`; the last two are one file.
+/// Holds `mock`, `libtorch_cpu.so`, `libnvidia-ml.so.1`, `libcuda.so.1` and `libcupti.so.13`; the last two are one file.
 pub static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap().keep();
     let compile = |sources: &[&str], flags: &str| {
@@ -20,6 +20,7 @@ pub static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     };
     compile(&["mock_cupti.c"], "-shared -fPIC -pthread -ldl -Wl,-soname,libcuda.so.1 -o libcuda.so.1");
     compile(&["mock_program.c", "mock_nvtx.c"], "./libcuda.so.1 -pthread -ldl -Wl,-rpath,$ORIGIN -o mock");
+    compile(&["mock_nvml.c"], "-shared -fPIC -o libnvidia-ml.so.1");
     compile(&["mock_pytorch.c"], "-shared -fPIC -o libtorch_cpu.so");
     std::os::unix::fs::symlink("libcuda.so.1", folder.join("libcupti.so.13")).unwrap();
     folder

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::save::merged;
-use crate::record::{Capture, Captures, Options, Program, Session, Unattached};
+use crate::record::{Capture, Captures, GpuWatch, Options, Program, Session, Unattached};
 use crate::trace::{Nanos, Observer};
 
 const POLL: Duration = Duration::from_millis(50);
@@ -16,6 +16,7 @@ pub struct Watcher<'a> {
     program: &'a mut Program,
     options: &'a Options,
     captures: Captures,
+    gpus: GpuWatch,
     began: Instant,
     /// Each is said once, however many ranks have it.
     problems: HashSet<String>,
@@ -24,8 +25,8 @@ pub struct Watcher<'a> {
 
 impl<'a> Watcher<'a> {
     pub fn new(program: &'a mut Program, session: &Session, options: &'a Options) -> Self {
-        let captures = Captures::new(session.folder());
-        Self { program, options, captures, began: Instant::now(), problems: HashSet::new(), unattached: None }
+        let (captures, gpus) = (Captures::new(session.folder()), GpuWatch::start());
+        Self { program, options, captures, gpus, began: Instant::now(), problems: HashSet::new(), unattached: None }
     }
 
     /// Returns when the program or the duration has ended.
@@ -53,12 +54,14 @@ impl<'a> Watcher<'a> {
         if self.problems.is_empty() && !self.captures.iter().any(|capture| capture.outline().has_calls()) {
             say(format!("nothing was recorded: {}", self.why_nothing()));
         }
+        self.captures.add_sightings(&self.gpus.finish());
         Ok(self.captures.into_vec())
     }
 
     fn read(&mut self, say: &mut dyn FnMut(String)) -> anyhow::Result<()> {
         self.captures.follow()?;
         for outline in self.captures.iter().map(Capture::outline) {
+            outline.gpus().for_each(|gpu| self.gpus.add(gpu));
             if let Some(problem) = outline.failure().map(|failure| failure.to_string())
                 && self.problems.insert(problem.clone())
             {

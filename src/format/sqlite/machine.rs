@@ -92,7 +92,7 @@ fn describe_devices(reader: &mut Reader) -> Result<(), Cancelled> {
                     shared_per_multiprocessor: shared.id().map(|bytes| Bytes(bytes.into())),
                     uuid: uuid_of(uuid),
                     bus: reader.text(bus).filter(|bus| !bus.is_empty()).map(|bus| bus.to_lowercase()),
-                    machine_index: None,
+                    ..DeviceInfo::default()
                 };
                 gpus.extend(id.id().map(|id| (id, info)));
             },

@@ -13,7 +13,7 @@ use super::layout::nvidia::{
 use super::recorder::Recorder;
 use super::tracer::Tracer;
 use super::wire::Record;
-use super::{graphs, lock, with_recorder};
+use super::{graphs, lock, own_cost, with_recorder};
 
 thread_local! {
     // A runtime call enters the driver under the same id, and is noted only once.
@@ -79,7 +79,10 @@ fn note_caller(recorder: &Recorder, tracer: &Tracer, call: &Call, data: &Callbac
     // SAFETY: `names_direction` says that the call has these parameters.
     let direction = call.names_direction.then(|| unsafe { cudaMemcpy_v3020_params::kind.read(data.parameters) });
     let stack = tracer.sites.here(recorder, call.can_block && direction != Some(cudaMemcpyDeviceToDevice))?;
-    recorder.capture.note(|batch| batch.push(Record::Caller { correlation: data.correlation, stack }));
+    recorder.capture.note(|batch| {
+        batch.push(Record::Caller { correlation: data.correlation, stack });
+        own_cost::report().into_iter().for_each(|cost| batch.push(cost));
+    });
     Some(())
 }
 

@@ -18,6 +18,7 @@ mod module_names;
 mod native_stack;
 mod nvtx;
 mod operators;
+mod own_cost;
 mod python_stack;
 mod pytorch;
 mod recorder;

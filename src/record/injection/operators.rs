@@ -12,7 +12,7 @@ use super::key::Key;
 use super::python_stack::Object;
 use super::pytorch::{API, Api, FORWARD_THREAD, Operator, SEQUENCE_NUMBER, VIRTUAL_TABLE};
 use super::system::bytes_of;
-use super::with_recorder;
+use super::{own_cost, with_recorder};
 
 const MOST_DEPTH: usize = 48;
 const MOST_SIZES: usize = 512;
@@ -159,6 +159,7 @@ pub unsafe extern "C" fn on_start<const BACKWARD: bool>(result: *mut usize, oper
     // SAFETY: the caller's promise.
     unsafe {
         result.write(0);
+        own_cost::count_operator();
         let Some(api) = API.get().filter(|_| is_above(operator, NEARBY_BYTES)) else { return result };
         let backward = BACKWARD.then(|| Backward {
             forward: Node { thread: FORWARD_THREAD.read(operator), number: SEQUENCE_NUMBER.read(operator) }.stack(),

@@ -16,6 +16,7 @@ use super::lock;
 use super::module_names::ModuleNames;
 use super::native_stack::{self, Address};
 use super::operators::{self, Open};
+use super::own_cost;
 use super::python_stack::{self, Object, Python};
 use super::pytorch::PyTorch;
 use super::recorder::Recorder;
@@ -89,6 +90,10 @@ impl Sites {
 
     /// The id of this thread's stack. `at_any_cost` allows the slow way to a native stack, where the fast one fails.
     pub fn here(&self, recorder: &Recorder, at_any_cost: bool) -> Option<u32> {
+        own_cost::reading_site(|| self.read(recorder, at_any_cost))
+    }
+
+    fn read(&self, recorder: &Recorder, at_any_cost: bool) -> Option<u32> {
         operators::with_stack(|operators| {
             let learned = &mut *lock(&self.learned);
             learned.gather(self.python.as_ref(), operators, at_any_cost);

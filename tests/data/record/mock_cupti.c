@@ -105,6 +105,13 @@ static uint32_t call_with_result(uint32_t id, const void *parameters, int result
 }
 #define CALL(name, ...) call_with_result(name##_id, __VA_ARGS__, 0)
 
+static void emit_device(void) {
+  RECORD(CUpti_ActivityDevice4, DEVICE);
+  record->id = 0, record->isCudaVisible = 1, record->isMigEnabled = 0, record->name = "Mock";
+  for (int i = 0; i < 16; i++) record->uuid[i] = 0x11 * i;
+  emit(record);
+}
+
 static void emit_context(const struct context *context) {
   RECORD(CUpti_ActivityContext2, CONTEXT);
   record->contextId = context->id, record->deviceId = context->device, record->nullStreamId = context->legacy_stream;
@@ -137,6 +144,7 @@ void mock_init(void) {
   const char *path = getenv("CUDA_INJECTION64_PATH");
   void *library = path ? dlopen(path, RTLD_NOW) : 0;
   if (library) in_init = 1, ((int (*)(void))dlsym(library, "InitializeInjection"))(), in_init = 0;
+  if (setting("MOCK_DEVICE", 0)) emit_device();
   emit_context(&first_gpu);
 }
 

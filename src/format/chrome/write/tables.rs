@@ -130,6 +130,7 @@ impl Writer<'_> {
                 Counter::MigratedOut(device) => ("managed memory moved out", "bytes", Some(*device)),
                 Counter::GpuFaults(device) => ("managed memory faults", "count", Some(*device)),
                 Counter::HostFaults => ("managed memory faults", "count", None),
+                Counter::Processes(device) => ("processes", "count", Some(*device)),
                 Counter::Named(name) => (&name[..], "value", None),
             };
             (Self::head('C', "counter", name), series, device)
