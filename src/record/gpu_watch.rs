@@ -86,13 +86,12 @@ impl Nvml {
     const SUCCESS: u32 = 0;
 
     fn start() -> Option<Self> {
-        /// Leaves alone the GPUs that aren't asked about.
-        const NO_ATTACH: u32 = 2;
+
         // SAFETY: it is the driver's library, and the type is that of nvml.h.
         unsafe {
             let library = Box::leak(Box::new(Library::new("libnvidia-ml.so.1").ok()?));
-            let start = library.get::<extern "C" fn(u32) -> u32>("nvmlInitWithFlags").ok()?;
-            (start(NO_ATTACH) == Self::SUCCESS).then_some(Self(library))
+            let start = library.get::<extern "C" fn() -> u32>("nvmlInit_v2").ok()?;
+            (start() == Self::SUCCESS).then_some(Self(library))
         }
     }
 

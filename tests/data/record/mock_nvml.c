@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-int nvmlInitWithFlags(unsigned flags) { return 0; }
+int nvmlInit_v2(void) { return 0; }
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, void **device) {
   *device = (void *)1;
