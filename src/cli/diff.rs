@@ -202,7 +202,7 @@ fn title(side: &Input) -> String {
 }
 
 /// A share. Without its sign, only a whole number is taken: 0.05 and 1.05 could each mean 5%.
-fn percentage(text: &str) -> Result<f64, &'static str> {
+pub(super) fn percentage(text: &str) -> Result<f64, &'static str> {
     let percent = match text.trim().strip_suffix('%') {
         Some(number) => number.trim().parse::<f64>().ok(),
         None => text.trim().parse::<u32>().ok().map(f64::from),

@@ -4,10 +4,12 @@ use std::path::PathBuf;
 
 use super::Outcome;
 use super::console::Console;
+use super::diff::percentage;
 use super::input::InputOptions;
 use super::load::load;
-use crate::analysis::explain::Explanation;
+use crate::analysis::explain::{Cause, Explanation, Family};
 use crate::report::explain::{Extras, write_json, write_text};
+use crate::trace::percent;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -17,12 +19,15 @@ pub struct Arguments {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// Also list each step, and what each blocked call waited for
+    /// Leave nothing out, and list each step and what each blocked call waited for
     #[arg(long)]
     details: bool,
     /// Predict the run if kernels whose name contains KERNEL took FACTOR times as long
     #[arg(long, value_name = "KERNEL=FACTOR", value_parser = scale)]
     scale: Vec<(String, f64)>,
+    /// Exit with 1 if the steady run has a finding of this cause, or one that would save more than SHARE, as in 5%
+    #[arg(long, value_name = "CAUSE[=SHARE]", value_parser = forbidden, value_delimiter = ',')]
+    fail_on: Vec<(Cause, Option<f64>)>,
     #[command(flatten)]
     options: InputOptions,
 }
@@ -41,10 +46,34 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         true => write_json(&trace, &explanation, &extras, &mut out),
         false => write_text(&trace, &explanation, &extras, Console::Stdout.page(), &mut out),
     })?;
-    match trace.run.as_ref().and_then(|run| run.failure.as_ref()) {
-        Some(failure) => anyhow::bail!("{failure}"),
-        None => Ok(Outcome::Fine),
+    if let Some(failure) = trace.run.as_ref().and_then(|run| run.failure.as_ref()) {
+        anyhow::bail!("{failure}");
     }
+    // Otherwise a job that has lost its GPU, or its recording, would pass for ever.
+    let has_work = !explanation.breakdown.ranks.is_empty();
+    anyhow::ensure!(
+        has_work || arguments.fail_on.is_empty(),
+        "the trace has no GPU work, so --fail-on has nothing to judge"
+    );
+    let found: Vec<_> = arguments.fail_on.iter().filter(|&&(cause, share)| explanation.has(cause, share)).collect();
+    for (cause, share) in &found {
+        let over = share.map(|share| format!(" of over {}", percent(share))).unwrap_or_default();
+        Console::Stderr.print(|out| writeln!(out, "cuwhy: --fail-on: the run has {}{over}", cause.key()))?;
+    }
+    Ok(if found.is_empty() { Outcome::Fine } else { Outcome::Failed })
+}
+
+fn forbidden(text: &str) -> Result<(Cause, Option<f64>), String> {
+    let (key, share) = text.split_once('=').map_or((text, None), |(key, share)| (key, Some(share)));
+    let cause = Cause::of_key(key.trim()).ok_or_else(|| {
+        let keys: Vec<_> = Cause::all().filter(|cause| cause.family() != Family::Remainder).map(Cause::key).collect();
+        format!("no such cause; there are {}", keys.join(", "))
+    })?;
+    // As in `saving_share`, a number below 1 is a fraction.
+    let share = share.map(|text| {
+        text.trim().parse().ok().filter(|share| (0.0..1.0).contains(share)).map_or_else(|| percentage(text), Ok)
+    });
+    Ok((cause, share.transpose()?))
 }
 
 fn scale(text: &str) -> Result<(String, f64), &'static str> {

@@ -25,13 +25,14 @@ mod contention;
 mod evidence;
 mod joined;
 mod known_names;
+mod launches;
 mod loading;
+mod loops;
 mod marks;
 mod meaning;
 mod ordering;
 mod program;
 mod records;
-mod repeats;
 mod sparse;
 mod steps;
 mod streams;
@@ -40,18 +41,19 @@ pub mod tolerances;
 mod waits;
 mod windows;
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 
 pub use self::blocking::{Blocked, Blocking, Sleep, Waits as ThreadWaits, Why};
 use self::contention::Contention;
 pub use self::contention::Shared;
 pub use self::evidence::Evidence;
 pub use self::joined::{HostCall, Joined, Part};
-pub use self::known_names::Role;
+pub use self::known_names::{Role, is_users};
 use self::loading::Loading;
 pub use self::marks::{Marks, PROFILER_STEP, names_a_step};
 pub use self::meaning::Meaning;
 use self::ordering::Ordering;
+pub use self::program::Replay;
 use self::records::Records;
 pub use self::records::may_have_wrapped;
 pub use self::records::{Damage, without_wrapped_durations};
@@ -78,6 +80,8 @@ pub struct Execution {
     pub steps: Steps,
     /// The kernels that threads slept through outside CUDA, each with its end. Sorted by that.
     pub slept_through: Vec<(Nanos, WorkIndex)>,
+    /// Those sleeps, thread after thread.
+    pub sleeps: Vec<Sleep>,
 }
 
 /// The calls and operations are what every other table is about.
@@ -172,6 +176,7 @@ impl Execution {
                 loading,
                 steps,
                 slept_through,
+                sleeps: blocking.sleeps().to_vec(),
             },
             blocking,
         )
@@ -185,6 +190,29 @@ impl Execution {
     /// The length of the steady stretch, or else the wall time.
     pub fn steady_wall(&self) -> Nanos {
         self.steps.steady.map_or_else(|| self.wall(), Interval::duration)
+    }
+
+    /// The part's calls that belong to its steady stretch.
+    pub fn steady_calls(&self, part: usize) -> Range<u32> {
+        self.steps.of_part(part).map_or(&self.parts[part].calls, |steady| &steady.calls).clone()
+    }
+
+    pub fn steady_operations(&self, part: usize) -> impl Iterator<Item = WorkIndex> + Clone + use<> {
+        self.steps
+            .of_part(part)
+            .map_or(&self.parts[part].operations, |steady| &steady.operations)
+            .clone()
+            .map(WorkIndex)
+    }
+
+    /// When the host made those calls, with the time that leads up to the first.
+    pub fn steady_host_time(&self, part: usize) -> Interval {
+        let (calls, all) = (self.steady_calls(part), &self.parts[part]);
+        let Some(steady) = self.steps.of_part(part).filter(|_| !calls.is_empty()) else { return all.time };
+        let start = self.call(CallIndex(calls.start - u32::from(steady.follows_step))).time;
+        let start = if steady.follows_step { start.end } else { start.start.min(steady.time.start) };
+        let last = self.call(CallIndex(calls.end - 1)).time.end;
+        Interval::new(start, if calls.end < all.calls.end { last } else { last.max(steady.time.end) }.max(start))
     }
 
     /// The call's wait, no surer than what is known of what it waited for.

@@ -4,6 +4,8 @@
 //! The engine works those out again from the rules and from what streams share. Every process and window is part of
 //! the one program, with threads, streams and devices of its own.
 
+use std::ops::Range;
+
 use super::Execution;
 use super::contention::InReplays;
 use super::evidence::Evidence;
@@ -103,11 +105,11 @@ impl Execution {
     }
 
     /// Runs the program with these rewrites. `log` hears times on the replay's clock.
-    pub fn replay_with(&self, rewrites: &[&dyn Rewrite], log: &mut impl Log) -> Replay {
+    pub fn replay_with<'a>(&'a self, rewrites: Vec<Box<dyn Rewrite + 'a>>, log: &mut impl Log) -> Replay {
         let devices = self.parts.iter().zip(&self.waits.usual).enumerate().flat_map(|(index, (part, usual))| {
             let spec = DeviceSpec {
                 // Which streams shared a queue isn't recorded. Where it showed, `contention` keeps the order.
-                hardware_queues: part.streams.len() as u32,
+                hardware_queues: u32::MAX,
                 queue_depth: usual.deepest_queue.max(QUEUE_DEPTH),
                 duplex: self.contention.duplex(index),
                 submit: usual.submit,
@@ -115,10 +117,9 @@ impl Execution {
             std::iter::repeat_n(spec, part.devices.len())
         });
         let machine = Machine { devices: devices.collect(), profile: None };
-        let never = Nanos(i64::MIN / 2);
-        let mut ends =
-            Ends { streams: vec![never; self.used_streams.len()], threads: vec![never; self.threads.all().len()], log };
-        model::run(&Rewritten { original: self, rewrites }, &machine, &mut ends);
+        let parts = (0..self.parts.len()).map(|part| PartEnds::new(self, part)).collect();
+        let mut ends = Ends { parts, current: 0, threads: vec![NEVER; self.threads.all().len()], log };
+        model::run(&Rewritten::new(self, rewrites), &machine, &mut ends);
 
         // By window: the last end of any part, as it was and as it is replayed.
         let mut latest = vec![None; self.windows.joined.len()];
@@ -131,17 +132,19 @@ impl Execution {
                 let rest = part.host_end() - self.call(self.threads.last_call(thread)).time.end;
                 ends.threads[thread.index()] + if thread == closing { rest } else { Nanos::ZERO }
             });
-            let replayed =
-                part.streams().map(|stream| ends.streams[stream.index()]).chain(on_host).fold(never, Nanos::max);
-            let (last_real, last_replayed) = latest[part.window].unwrap_or((part.end, never));
+            let replayed = ends.parts[index].ends.into_iter().chain(on_host).fold(NEVER, Nanos::max);
+            let (last_real, last_replayed) = latest[part.window].unwrap_or((part.end, NEVER));
             latest[part.window] = Some((part.end.max(last_real), (replayed + self.zero()).max(last_replayed)));
         }
         let later = latest.into_iter().map(|ends| ends.map_or(Nanos::ZERO, |(real, replayed)| replayed - real));
         let lengthening: Vec<Nanos> = later.collect();
-        Replay { wall: self.wall() + lengthening.iter().copied().sum(), lengthening }
+        let wall = self.wall() + lengthening.iter().copied().sum();
+        let steady =
+            (0..).zip(&ends.parts).filter_map(|(part, ends)| ends.steady(self.steps.of_part(part)?.follows_step));
+        Replay { wall, steady: steady.max().filter(|_| self.steps.steady.is_some()).unwrap_or(wall), lengthening }
     }
 
-    pub fn replay(&self, rewrites: &[&dyn Rewrite]) -> Replay {
+    pub fn replay<'a>(&'a self, rewrites: Vec<Box<dyn Rewrite + 'a>>) -> Replay {
         struct Deaf;
         impl Log for Deaf {}
         self.replay_with(rewrites, &mut Deaf)
@@ -152,12 +155,39 @@ impl Execution {
 pub struct Replay {
     /// Time after a window's last part has ended stays as it was.
     pub wall: Nanos,
+    /// How long the steady stretch's GPU work takes, or else `wall`. Only its change from another replay counts.
+    pub steady: Nanos,
     /// By window, how much later it ends than it did.
     pub lengthening: Vec<Nanos>,
 }
 
+const NEVER: Nanos = Nanos(i64::MIN / 2);
+
+struct PartEnds {
+    operations: Range<u32>,
+    steady: Range<u32>,
+    /// Of the work before the steady stretch, in it and after it.
+    ends: [Nanos; 3],
+    first_steady_start: Nanos,
+}
+
+impl PartEnds {
+    fn new(execution: &Execution, part: usize) -> Self {
+        let operations = execution.parts[part].operations.clone();
+        let steady = execution.steps.of_part(part).map_or(&operations, |steady| &steady.operations).clone();
+        Self { operations, steady, ends: [NEVER; 3], first_steady_start: Nanos::MAX }
+    }
+
+    fn steady(&self, follows_step: bool) -> Option<Nanos> {
+        let [before, inside, _] = self.ends;
+        (inside > NEVER).then(|| inside - if follows_step { before } else { self.first_steady_start })
+    }
+}
+
 struct Ends<'a, L> {
-    streams: Vec<Nanos>,
+    parts: Vec<PartEnds>,
+    /// Parts run in turn.
+    current: usize,
     threads: Vec<Nanos>,
     log: &'a mut L,
 }
@@ -170,8 +200,16 @@ impl<L: Log> Log for Ends<'_, L> {
 
     #[inline]
     fn ended(&mut self, node: NodeIndex, work: Option<(StreamIndex, WorkIndex)>, time: Interval) {
-        if let Some((stream, _)) = work {
-            self.streams[stream.index()] = time.end.max(self.streams[stream.index()]);
+        if let Some((_, WorkIndex(work))) = work {
+            if !self.parts[self.current].operations.contains(&work) {
+                self.current = self.parts.partition_point(|part| part.operations.end <= work);
+            }
+            let part = &mut self.parts[self.current];
+            let stretch = usize::from(work >= part.steady.start) + usize::from(work >= part.steady.end);
+            part.ends[stretch] = part.ends[stretch].max(time.end);
+            if stretch == 1 {
+                part.first_steady_start = part.first_steady_start.min(time.start);
+            }
         }
         self.log.ended(node, work, time);
     }

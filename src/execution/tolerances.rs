@@ -66,8 +66,18 @@ pub const FASTEST_STAGING: f64 = 200.0;
 /// A kernel's first launch that takes this long, and this many usual launches, loaded its code.
 pub const SLOW_FIRST_LAUNCH: (Nanos, i64) = (Nanos::micros(100), 20);
 
+/// A framework's code takes less than this from one launch to the next. A longer gap is some other work.
+pub const LONGEST_LAUNCH_GAP: Nanos = Nanos::millis(1);
+
 /// How far from the run's length a replay with nothing changed may end, as a share of it, and still be believed.
 pub const REPLAY_ERROR: f64 = 0.02;
 
 /// Waits bound a run if taking them away would save this share of it.
 pub const BOUND_BY_WAITS: f64 = 0.15;
+
+/// A finding with less of the steady stretch than this is listed after the program's own work.
+pub const LEADING_SHARE: f64 = 0.05;
+
+/// Host and GPU are balanced if the less busy has this share of the other's time. A host's speed differs by a fifth
+/// from one process to the next, so a finer verdict would flip between recordings.
+pub const BALANCED: f64 = 0.8;

@@ -15,6 +15,9 @@ pub trait Rewrite: Sync {
     fn work(&self, _work: WorkIndex, _task: &mut Task) {}
 
     fn settings(&self, _settings: &mut Settings) {}
+
+    /// Adds any streams that the new program has. It is called first.
+    fn streams(&mut self, _streams: &mut Vec<Stream>) {}
 }
 
 impl Invocation {
@@ -32,13 +35,22 @@ impl Invocation {
 
 /// A program with some rewrites applied, in order.
 pub struct Rewritten<'a, P> {
-    pub original: &'a P,
-    pub rewrites: &'a [&'a dyn Rewrite],
+    original: &'a P,
+    rewrites: Vec<Box<dyn Rewrite + 'a>>,
+    streams: Vec<Stream>,
+}
+
+impl<'a, P: Workload> Rewritten<'a, P> {
+    pub fn new(original: &'a P, mut rewrites: Vec<Box<dyn Rewrite + 'a>>) -> Self {
+        let mut streams = original.streams().to_vec();
+        rewrites.iter_mut().for_each(|rewrite| rewrite.streams(&mut streams));
+        Self { original, rewrites, streams }
+    }
 }
 
 impl<P: Workload> Workload for Rewritten<'_, P> {
     fn streams(&self) -> &[Stream] {
-        self.original.streams()
+        &self.streams
     }
 
     fn settings(&self) -> Settings {

@@ -86,7 +86,6 @@ impl Nvml {
     const SUCCESS: u32 = 0;
 
     fn start() -> Option<Self> {
-
         // SAFETY: it is the driver's library, and the type is that of nvml.h.
         unsafe {
             let library = Box::leak(Box::new(Library::new("libnvidia-ml.so.1").ok()?));

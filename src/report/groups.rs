@@ -39,6 +39,7 @@ impl fmt::Display for KernelClass {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Communication => "communication",
+            Self::CastOrLayout => "casts and layout",
             Self::Attention => "attention",
             Self::Convolution => "convolution",
             Self::MatrixMultiplication => "matrix multiplication",

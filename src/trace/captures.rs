@@ -1,7 +1,7 @@
 //! When a process was capturing a stream. A launch made then only adds a node to a graph, so no work of it is missing.
 //! Any thread may make one: PyTorch captures a backward pass on a thread of its own.
 
-use super::{Effect, Nanos};
+use super::{Effect, Interval, Nanos};
 
 #[derive(Debug, Clone, Default)]
 pub struct Captures {
@@ -19,6 +19,13 @@ impl Captures {
         captures.begins.sort_unstable();
         captures.ends.sort_unstable();
         captures
+    }
+
+    /// Those that both began and ended, in order.
+    pub fn whole(&self) -> impl Iterator<Item = Interval> {
+        let end =
+            |&begin: &Nanos| Some(Interval::new(begin, *self.ends.get(self.ends.partition_point(|&end| end < begin))?));
+        self.begins.iter().filter_map(end)
     }
 
     /// A capture that ends without having begun was open when the trace started.

@@ -178,7 +178,7 @@ impl Timed {
             (Basis::Pass, passes) => passes.to_vec(),
             (_, []) => vec![self.total()],
             (_, periods) => {
-                // A loop that was found, not marked, has lost its odd steps to the time around it.
+                // A loop that was found, not marked, may have lost steps to the time around it.
                 let more = if *basis == Basis::LoopStep { 0.0 } else { steps - self.steps as f64 };
                 let (count, usual) = (periods.len() as f64, mean_time(periods.iter().copied()).as_f64());
                 let rest = self.total().as_f64() - count * usual;
@@ -211,6 +211,10 @@ impl Job {
         let stretches =
             stretches.map(|stretch| Row::plain(Subject::Stretch(stretch), change(&|run| vec![run.time_in(stretch)])));
         let growth = |[a, b]: [Nanos; 2]| (b - Nanos::rounded(a.as_f64() * ORDINARY_GROWTH)).max(Nanos::ZERO);
+        // Host time outside the loop may be anything, such as a wait for input. GPU work there is the job's.
+        let in_kernels = means(&|run| run.outside_kernels.values().copied().sum());
+        let is_sliver =
+            |side: usize| outside[side].share_of(totals[side]) > 0.9 && in_kernels[side] > totals[side] - outside[side];
         let names = sides[1].iter().flat_map(|run| run.outside_kernels.keys());
         let kernels =
             names.map(|name| (name, means(&|run| run.outside_kernels.get(name).copied().unwrap_or_default())));
@@ -221,7 +225,7 @@ impl Job {
             steps,
             ratio_as_recorded: totals[1].share_of(totals[0]),
             unexplained: growth(means(&|run| run.before.beside_set_up)) + growth(means(&|run| run.after.beside_set_up)),
-            is_loop_minor: basis == Basis::LoopStep && (0..2).all(|side| outside[side].share_of(totals[side]) > 0.9),
+            is_loop_minor: basis == Basis::LoopStep && (0..2).all(is_sliver),
             outside_kernel: (kernels.max_by_key(|(_, [a, b])| *b - *a))
                 .map(|(name, times)| (Subject::Spans(Kind::Kernel, name.clone()), times)),
             basis,

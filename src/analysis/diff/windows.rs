@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::FEWEST_SAMPLES;
 use super::code::CodeTimes;
+use crate::analysis::explain::HostCode;
 use crate::analysis::findings::{Blame, Case, Cause};
 use crate::analysis::summary::{Durations, by_label};
 use crate::execution::{Blocking, Execution, Marks, PROFILER_STEP};
@@ -18,6 +19,9 @@ use crate::trace::{
 const WARM_UP_FACTOR: f64 = 1.2;
 /// Libraries load in the first step, and optimisers and graph captures set up in the next two.
 const MOST_WARM_UPS: usize = 3;
+
+/// Two steps do the same work if the smaller has this share of the larger's GPU time.
+const EQUAL_WORK: f64 = 0.85;
 
 /// What a sample is.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,7 +44,7 @@ impl Basis {
             _ if passes.iter().any(|pass| pass.trace.run.is_some()) => Self::Pass,
             _ if passes.iter().any(|pass| pass.range().is_some()) => Self::Whole,
             // Twice the steps may be the same work in smaller pieces, and then a step says nothing of the whole.
-            _ if fewest > 0 && most - fewest <= most / 20 => Self::LoopStep,
+            _ if fewest > 0 && (most - fewest <= most / 20 || have_equal_work(passes)) => Self::LoopStep,
             _ => Self::Whole,
         }
     }
@@ -60,6 +64,12 @@ impl Basis {
     pub fn is_whole(&self) -> bool {
         matches!(self, Self::Pass | Self::Whole)
     }
+}
+
+/// Whether a step gives the GPU about as much to do in every run.
+fn have_equal_work(passes: &[&Pass]) -> bool {
+    let times = || passes.iter().map(|pass| pass.work_in_step);
+    times().min().zip(times().max()).is_some_and(|(least, most)| least.share_of(most) >= EQUAL_WORK)
 }
 
 /// Reads after "per".
@@ -134,6 +144,8 @@ pub(super) struct Pass<'a> {
     mark: Option<&'a str>,
     marked: Vec<Steps>,
     detected: Vec<Steps>,
+    /// The GPU time of one of those.
+    work_in_step: Nanos,
 }
 
 /// Where a pass's host waited.
@@ -149,10 +161,13 @@ impl<'a> Pass<'a> {
     /// `is_window` says that `--from` or `--to` cut the trace, which its ranges can't tell.
     pub(super) fn with_waits(trace: &'a Trace, is_window: bool) -> (Self, Waits) {
         let (execution, blocking) = Execution::with_blocking(trace, Profile::built_in_for(&trace.meta));
-        let causes = Case { trace, execution: &execution, blame: &Blame::of(trace, &execution) }.blocked_time();
+        // Blocked time is in calls, so the stacks of the code between them aren't needed.
+        let blame = Blame::of(&execution, &HostCode::new(trace, &execution.damage, None));
+        let causes = Case { trace, execution: &execution, blame: &blame, stacks: None }.blocked_time();
         let detected = of_workers(trace, detected_steps(&execution));
+        let work_in_step = work_in_step(&execution);
         drop(execution);
-        let mut pass = Self { detected, ..Self::whole(trace) };
+        let mut pass = Self { detected, work_in_step, ..Self::whole(trace) };
         let cut_by = |name| Some((Some(name), marked_by(trace, name))).filter(|(_, marked)| !marked.is_empty());
         let own_steps = || cut_by(repeating_range(trace)?).filter(|(_, marked)| fills_the_run(trace, &marked[0]));
         let found = match pass.range() {
@@ -168,7 +183,7 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn whole(trace: &'a Trace) -> Self {
-        Self { trace, mark: None, marked: Vec::new(), detected: Vec::new() }
+        Self { trace, mark: None, marked: Vec::new(), detected: Vec::new(), work_in_step: Nanos::ZERO }
     }
 
     pub(super) fn marked_by(trace: &'a Trace, range: &'a str) -> Self {
@@ -255,6 +270,18 @@ fn detected_steps(execution: &Execution) -> Vec<Steps> {
         Steps { process: steps[0].process, windows: windows.collect() }
     });
     processes.collect()
+}
+
+/// The median of a few steps from all over the run.
+fn work_in_step(execution: &Execution) -> Nanos {
+    const STEPS_SAMPLED: usize = 15;
+    let steps = execution.steps.all();
+    let times = steps.iter().step_by((steps.len() / STEPS_SAMPLED) | 1).filter_map(|step| {
+        let part = execution.parts.iter().find(|part| part.process == step.process && part.time.encloses(step.host))?;
+        let calls = execution.calls_during(part, step.host).map(|call| execution.call(call));
+        Some(calls.flat_map(|call| call.operations()).map(|work| execution.operation(work).time.duration()).sum())
+    });
+    Nanos::median(times).unwrap_or_default()
 }
 
 /// The name of the host's ranges that repeat and take the most time.

@@ -1,7 +1,7 @@
 //! What an explanation can't vouch for.
 
 use super::path::CriticalPath;
-use crate::analysis::findings::{Case, Cause};
+use crate::analysis::findings::{Case, Cause, most_processes};
 use crate::execution::{Because, Evidence, Meaning, Part};
 use crate::model::{CallIndex, WorkIndex};
 use crate::trace::{Certainty, Effect, Gap, Kind, Nanos};
@@ -41,6 +41,8 @@ pub enum Caveat {
     KernelsAreBounds,
     IndependentThreads,
     Communication,
+    /// NVML listed this many processes on a GPU that the trace has fewer for.
+    OtherProcesses(u32),
 }
 
 /// What the trace likely lacks, where that accounts for most of its unexplained time.
@@ -76,6 +78,7 @@ pub(super) fn of(case: Case, path: &CriticalPath, unreproduced: Option<Nanos>) -
         |part| case.threads.of_part(part).filter(|&thread| case.threads.thread(thread).has_work).count() > 1;
     let bad_records =
         Caveat::BadRecords { ids: damage.wrong_ids, durations: damage.wrong_durations, starts: damage.wrong_starts };
+    let processes = case.parts.iter().map(|part| most_processes(case.trace, part.process)).max().unwrap_or(0);
     let caveats = [
         unreproduced.map(|replayed| Caveat::NotReproduced { replayed, wall }),
         (unknown > wall / 50).then(|| Caveat::Unexplained { time: unknown, likely: lacking(case, unknown) }),
@@ -92,6 +95,7 @@ pub(super) fn of(case: Case, path: &CriticalPath, unreproduced: Option<Nanos>) -
         any_label(|it| it.kind == Kind::Kernel && it.certainty == Certainty::Bound).then_some(Caveat::KernelsAreBounds),
         (case.threads.evidence == Evidence::Inferred && (0..case.parts.len()).any(has_rivals))
             .then_some(Caveat::IndependentThreads),
+        (processes as usize > case.trace.meta.processes.len()).then_some(Caveat::OtherProcesses(processes)),
         any_label(|it| it.is_communication).then_some(Caveat::Communication),
     ];
     caveats.into_iter().flatten().collect()

@@ -3,10 +3,12 @@
 
 mod breakdown;
 mod caveats;
+mod gpu_time;
 mod host_code;
 mod origin;
 mod path;
 mod predict;
+mod step_times;
 mod story;
 mod verdict;
 mod walk;
@@ -15,18 +17,22 @@ use std::sync::OnceLock;
 
 pub use self::breakdown::{Breakdown, Idle, Rank, RankName, Shares};
 pub use self::caveats::{Caveat, Lacking};
-use self::host_code::Stacks;
-pub(super) use self::host_code::{HostCode, operators_around};
+pub use self::gpu_time::GpuTime;
+pub(super) use self::host_code::{HostCode, Stacks, code_during, operators_around};
 pub(super) use self::origin::Origins;
 pub use self::origin::{Location, Origin, Within};
 pub use self::path::{CauseShare, CriticalPath, Stretch};
 pub use self::predict::UnknownKernel;
+use self::step_times::StepTally;
+pub use self::step_times::{SlowStep, StepTimes};
 pub use self::story::{Began, BlockedCall, CallStory, IdleBefore, OperationStory, Returned, Story, Subject, Waited};
-pub use self::verdict::{Bound, Verdict};
-use super::findings::{self, Blame, Case, Priced};
-pub use super::findings::{Cause, Circumstances, Family, Finding, Library, OperatorKind, RateSource};
+pub use self::verdict::{Bound, Mostly, Verdict};
+use super::findings::{self, Blame, Case};
+pub use super::findings::{
+    Allocated, Asker, Cause, Circumstances, Detail, Family, Finding, Library, Made, Obstacles, RateSource, SlowChoice,
+};
 use crate::execution::Execution;
-use crate::execution::tolerances::REPLAY_ERROR;
+use crate::execution::tolerances::{LEADING_SHARE, REPLAY_ERROR};
 pub use crate::execution::{Evidence, KnownBy, Step};
 use crate::model::Profile;
 use crate::trace::{Interval, Nanos, ProcessId, Trace};
@@ -39,9 +45,16 @@ pub struct Explanation {
     /// The wall time of a replay with nothing changed. Savings are measured from it, and only if it is close to `wall`.
     pub replayed: Nanos,
     pub verdict: Verdict,
-    /// Largest saving first, then those with none.
+    /// Steady ones first, by what their fixes save.
     pub findings: Vec<Finding>,
     pub saving_of_all: Option<Nanos>,
+    /// As a share of the steady stretch without the recorder.
+    pub share_of_all: Option<f64>,
+    /// An estimate of the steady stretch's length with no recorder, where that one's cost is known.
+    pub unrecorded: Option<Nanos>,
+    /// `None` without steps, and for a scenario.
+    pub step_times: Option<StepTimes>,
+    pub gpu_time: GpuTime,
     pub critical_path: CriticalPath,
     /// Its part in the steady stretch, where there is one.
     pub steady_path: Option<CriticalPath>,
@@ -61,34 +74,46 @@ impl Explanation {
             rayon::join(|| Execution::of(trace, Profile::built_in_for(&trace.meta)), || Stacks::of(trace));
         let verified = OnceLock::new();
         let verify = || {
-            let replay = execution.replay(&[]);
+            let replay = execution.replay(Vec::new());
             let error: Nanos = replay.lengthening.iter().map(|more| Nanos(more.0.saturating_abs())).sum();
             (*verified.get_or_init(|| error.as_f64() <= execution.steady_wall().as_f64() * REPLAY_ERROR), replay)
         };
         let diagnose = || {
-            let blame = Blame::of(trace, &execution);
-            let (case, host_code) = (
-                Case { trace, execution: &execution, blame: &blame },
-                HostCode::new(trace, &execution.damage, stacks.as_ref()),
-            );
-            let (whole, steady) = CriticalPath::whole_and_steady(case, &host_code);
+            let host_code = HostCode::new(trace, &execution.damage, stacks.as_ref());
+            let blame = Blame::of(&execution, &host_code);
+            let case = Case { trace, execution: &execution, blame: &blame, stacks: stacks.as_ref() };
+            let mut steps = StepTally::new(case);
+            let (whole, steady) = CriticalPath::whole_and_steady(case, &host_code, &mut steps);
+            let steps = steps.map(|steps| steps.finish(steady.as_ref().unwrap_or(&whole)));
             let findings = findings::find(case, &host_code, steady.as_ref().unwrap_or(&whole));
-            let trials = findings::try_fixes(case, &findings, || verified.get() != Some(&false));
-            (blame, whole, steady, findings, trials)
+            let (trials, gpu_time) = rayon::join(
+                || findings::try_fixes(case, &findings, || verified.get() != Some(&false)),
+                || GpuTime::of(case),
+            );
+            (blame, whole, steady, steps, gpu_time, findings, trials)
         };
-        let ((blame, critical_path, steady_path, mut findings, trials), ((is_reproduced, replay), breakdown)) =
-            rayon::join(diagnose, || rayon::join(verify, || Breakdown::of(trace, &execution)));
-        let case = Case { trace, execution: &execution, blame: &blame };
+        let (
+            (blame, critical_path, steady_path, steps, gpu_time, mut findings, trials),
+            ((is_reproduced, replay), breakdown),
+        ) = rayon::join(diagnose, || rayon::join(verify, || Breakdown::of(trace, &execution)));
+        let case = Case { trace, execution: &execution, blame: &blame, stacks: stacks.as_ref() };
 
         let priced =
-            if is_reproduced { findings::price(case, &mut findings, &trials, replay.wall) } else { Priced::default() };
-        findings.sort_by_key(|finding| std::cmp::Reverse((finding.likely_saving(), finding.blocked)));
+            if is_reproduced { findings::price(case, &mut findings, &trials, &replay) } else { trials.unpriced() };
+        findings::rank(&mut findings, execution.steady_wall());
+        let without_recorder = |time: Nanos| {
+            priced.unrecorded.map(|steady| Nanos::rounded(time.as_f64() * steady.share_of(execution.steady_wall())))
+        };
         Self {
             wall: execution.wall(),
             replayed: replay.wall,
-            verdict: Verdict::of(&execution, steady_path.as_ref().unwrap_or(&critical_path), &findings, priced),
+            verdict: Verdict::of(case, steady_path.as_ref().unwrap_or(&critical_path), &findings, &priced, &breakdown),
             caveats: caveats::of(case, &critical_path, (!is_reproduced).then_some(replay.wall)),
             saving_of_all: priced.saving_of_all,
+            share_of_all: priced.share_of_all,
+            unrecorded: priced.unrecorded,
+            step_times: steps.map(|steps| StepTimes { unrecorded: without_recorder(steps.mean), ..steps }),
+            gpu_time,
             findings,
             critical_path,
             steady_path,
@@ -102,7 +127,7 @@ impl Explanation {
     }
 
     fn case<'a>(&'a self, trace: &'a Trace) -> Case<'a> {
-        Case { trace, execution: &self.execution, blame: &self.blame }
+        Case { trace, execution: &self.execution, blame: &self.blame, stacks: self.stacks.as_ref() }
     }
 
     pub fn bound(&self) -> Bound {
@@ -114,7 +139,7 @@ impl Explanation {
         self.is_reproduced
     }
 
-    /// The run without its start-up and shut-down, where those are a tenth of it or more.
+    /// The run without its start-up and shut-down.
     pub fn steady(&self) -> Option<Interval> {
         self.execution.steps.steady
     }
@@ -138,20 +163,39 @@ impl Explanation {
         self.execution.steps.of_process(process)
     }
 
-    /// The time that a finding's saving is a share of: start-up costs of the whole run, others of its steady stretch.
-    pub fn base_of(&self, finding: &Finding) -> Nanos {
-        let most = finding.saving.or(finding.saving_limits.map(|[_, most]| most));
-        if finding.one_off || most.is_some_and(|saving| saving > self.steady_wall()) {
-            self.wall
-        } else {
-            self.steady_wall()
+    /// The steps that figures are given for: those that the steady stretch is made of, or most of it.
+    pub fn per_step(&self) -> Option<&StepTimes> {
+        let is_most = |times: &&StepTimes| (times.mean * times.count as i64).share_of(self.steady_wall()) >= 0.9;
+        self.step_times.as_ref().filter(|times| times.count > 1).filter(is_most)
+    }
+
+    /// What a steady finding's share is of: a step, or else the steady stretch, without the recorder.
+    pub fn unit(&self) -> Nanos {
+        self.per_step().map_or(self.unrecorded.unwrap_or(self.steady_wall()), StepTimes::without_recorder)
+    }
+
+    /// Whether it costs enough to recommend its fix.
+    pub fn is_worthwhile(&self, finding: &Finding) -> bool {
+        match finding.cause.family() {
+            _ if finding.one_off => {
+                let least = (self.wall / 100).min(self.steady_wall() / 20);
+                finding.likely_saving().is_some_and(|saving| saving > Nanos::ZERO && saving >= least)
+            }
+            Family::Wait | Family::Overhead if self.is_reproduced => finding.weight(self.steady_wall()) >= 0.01,
+            Family::Wait | Family::Overhead | Family::Slowdown => finding.weight(self.steady_wall()) >= LEADING_SHARE,
+            Family::Capacity | Family::Work | Family::Remainder => false,
         }
     }
 
-    /// Whether its fix is likely to save enough to recommend it.
-    pub fn is_worthwhile(&self, finding: &Finding) -> bool {
-        let least = (self.base_of(finding) / 100).min(self.steady_wall() / 20);
-        finding.likely_saving().is_some_and(|saving| saving > Nanos::ZERO && saving >= least)
+    /// Whether the steady stretch has a finding of this cause, and one that would save more than `share` if that is
+    /// given. A free that waited is an implicit sync, whichever finding has it.
+    pub fn has(&self, cause: Cause, share: Option<f64>) -> bool {
+        let is_meant = |finding: &Finding| {
+            let has_waited = matches!(finding.detail, Detail::Memory { in_waits, .. } if in_waits > Nanos::ZERO);
+            finding.cause == cause || (cause == Cause::ImplicitSync && has_waited)
+        };
+        let mut steady = self.findings.iter().filter(|finding| !finding.one_off && is_meant(finding));
+        steady.any(|finding| share.is_none_or(|share| finding.weight(self.steady_wall()) > share))
     }
 
     /// Whether a saving of several fixes counts on some copy getting no faster, since its rate is unknown.

@@ -6,7 +6,8 @@ use super::host_code::{HostCode, around, operators_around};
 use crate::analysis::sites::{Code, Sites, SourcePlace};
 use crate::execution::{HostCall, Role};
 use crate::trace::{
-    Frame, Interval, Kind, Label, LabelId, Nanos, Position, StackId, ThreadState, Trace, caption, without_serial,
+    Frame, FrameId, Interval, Kind, Label, LabelId, Nanos, Position, StackId, ThreadState, Trace, caption,
+    without_serial,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -28,6 +29,11 @@ pub enum Location {
     /// Host code that only its stack or the range around it names.
     CodeIn(Within),
     AsleepIn(SourcePlace),
+    /// Host code, and the user's line further out that set it going.
+    Under {
+        line: Frame,
+        place: SourcePlace,
+    },
     GarbageCollection,
     InterpreterLock,
     OutsideCuda,
@@ -61,6 +67,17 @@ impl Location {
         place.own.as_ref()
     }
 
+    /// The innermost function of a library.
+    pub fn library(&self) -> Option<&Frame> {
+        match self {
+            Self::Named { within: Some(Within::Place(place)), .. } | Self::CodeIn(Within::Place(place)) => {
+                place.library.as_ref()
+            }
+            Self::AsleepIn(place) | Self::Under { place, .. } => place.library.as_ref(),
+            _ => None,
+        }
+    }
+
     /// The scenario's line.
     pub fn line(&self) -> Option<u32> {
         if let Self::Named { within: Some(Within::Scenario { line, .. }), .. } = self { Some(*line) } else { None }
@@ -89,11 +106,13 @@ enum Around {
 pub struct Origins<'a> {
     host_code: &'a HostCode<'a>,
     totals: HashMap<Key, (usize, Nanos)>,
+    code: CodeTotals,
+    others: Vec<Origin>,
 }
 
 impl<'a> Origins<'a> {
     pub fn new(host_code: &'a HostCode<'a>) -> Self {
-        Self { host_code, totals: HashMap::default() }
+        Self { host_code, totals: HashMap::default(), code: CodeTotals::default(), others: Vec::new() }
     }
 
     #[inline]
@@ -102,14 +121,19 @@ impl<'a> Origins<'a> {
         *total = (total.0 + count, total.1 + time);
     }
 
+    pub fn add_code(&mut self, line: Option<FrameId>, stack: StackId, count: usize, time: Nanos) {
+        self.code.add_to((stack, ThreadState::Running, line), count, time);
+    }
+
+    pub fn add_location(&mut self, location: Location, count: usize, time: Nanos) {
+        self.others.push(Origin { location, count, time });
+    }
+
     /// Most time first.
     pub fn finish(self) -> Vec<Origin> {
-        merge(
-            self.totals
-                .into_iter()
-                .map(|(key, (count, time))| Origin { location: location_of(self.host_code, key), count, time })
-                .collect(),
-        )
+        let origin = |(key, (count, time))| Origin { location: location_of(self.host_code, key), count, time };
+        let code = self.host_code.stacks.iter().flat_map(|stacks| self.code.origins(&stacks.sites));
+        merge(self.totals.into_iter().map(origin).chain(code).chain(self.others).collect())
     }
 }
 
@@ -173,20 +197,24 @@ fn location_of(host_code: &HostCode, key: Key) -> Location {
 
 /// Adds up host code by where it is.
 #[derive(Default)]
-pub(super) struct CodeTotals(HashMap<(StackId, ThreadState), (usize, Nanos)>);
+pub(super) struct CodeTotals(HashMap<CodeKey, (usize, Nanos)>);
+
+/// With the user's line that led to the stack, where that is wanted too.
+type CodeKey = (StackId, ThreadState, Option<FrameId>);
 
 impl CodeTotals {
     /// `part` lies inside the code's time.
     pub fn add(&mut self, code: &Code, part: Interval) {
-        let total = self.0.entry((code.stack, code.state)).or_default();
-        *total = (total.0 + usize::from(part.start == code.time.start), total.1 + part.duration());
+        self.add_to((code.stack, code.state, None), usize::from(part.start == code.time.start), part.duration());
+    }
+
+    fn add_to(&mut self, key: CodeKey, count: usize, time: Nanos) {
+        let total = self.0.entry(key).or_default();
+        *total = (total.0 + count, total.1 + time);
     }
 
     pub fn absorb(&mut self, other: Self) {
-        for (key, (count, time)) in other.0 {
-            let total = self.0.entry(key).or_default();
-            *total = (total.0 + count, total.1 + time);
-        }
+        other.0.into_iter().for_each(|(key, (count, time))| self.add_to(key, count, time));
     }
 
     /// Not yet merged. A library's function is one origin, shown with the line of it that took longest.
@@ -194,12 +222,16 @@ impl CodeTotals {
         let mut totals = Vec::from_iter(&self.0);
         totals.sort_by_key(|&(&key, &(_, time))| (std::cmp::Reverse(time), key));
         let mut shown = HashMap::<(String, String), Position>::default();
-        totals.into_iter().map(move |(&(stack, state), &(count, time))| {
+        totals.into_iter().map(move |(&(stack, state, line), &(count, time))| {
             let mut place = sites.place(stack);
             if let Some(SourcePlace { library: Some(frame), .. }) = &mut place {
                 frame.position = *shown.entry((frame.file.clone(), frame.function.clone())).or_insert(frame.position);
             }
+            let line = line.filter(|&line| Some(line) != sites.own_frame(stack));
             let location = match (state, place) {
+                (_, Some(place)) if let Some(line) = line => {
+                    Location::Under { line: sites.tables().frames[line.index()].clone(), place }
+                }
                 (ThreadState::CollectingGarbage, _) => Location::GarbageCollection,
                 (ThreadState::WaitingForInterpreterLock, _) => Location::InterpreterLock,
                 (ThreadState::Asleep, Some(place)) => Location::AsleepIn(place),

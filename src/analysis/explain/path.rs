@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::host_code::{HostCode, code_during};
 use super::origin::{CodeTotals, Location, Origin, merge};
+use super::step_times::StepTally;
 use super::walk::{Position, Segment, Spent, Walk};
 use crate::analysis::findings::{Case, Cause};
 use crate::analysis::sites::Code;
@@ -47,7 +48,11 @@ pub struct CauseShare {
 
 impl CriticalPath {
     /// The second is the part in the steady stretch, where there is one.
-    pub(super) fn whole_and_steady(case: Case, host_code: &HostCode) -> (Self, Option<Self>) {
+    pub(super) fn whole_and_steady(
+        case: Case,
+        host_code: &HostCode,
+        steps: &mut Option<StepTally>,
+    ) -> (Self, Option<Self>) {
         let steady = case.steps.steady;
         let mut tallies = [Tally::new(case, host_code), Tally::new(case, host_code)];
         let (mut stretches, mut spans) = (Vec::<Stretch>::new(), SpanSet::default());
@@ -76,6 +81,7 @@ impl CriticalPath {
                 if let Spent::In(span, _) = segment.spent {
                     spans.insert(span);
                 }
+                steps.iter_mut().for_each(|steps| steps.add(time, segment.cause));
                 let [outside, inside] = &mut tallies;
                 match steady.filter(|steady| !steady.encloses(time)) {
                     None => inside.add(Segment { time, ..segment }, track),
@@ -112,7 +118,7 @@ fn walk_windows(case: Case, mut see: impl FnMut(Segment)) {
     for (&window, index) in case.windows.joined.iter().zip(last_parts).rev() {
         let Some((index, part)) = index.map(|index| (index, &case.parts[index])) else {
             let cause = if has_host_rows { Cause::HostBound } else { Cause::Unknown };
-            see(Segment { time: window, cause, spent: Spent::Nowhere });
+            see(Segment { time: window, cause, spent: Spent::Nowhere, is_host_code: has_host_rows });
             continue;
         };
         let last = part.operations().max_by_key(|&work| case.operation(work).time.end).expect("a part has work");
@@ -128,7 +134,7 @@ fn walk_windows(case: Case, mut see: impl FnMut(Segment)) {
         if end < window.end {
             let cause = if part.host.is_some() { Cause::HostBound } else { Cause::Unknown };
             let spent = case.call(closing).span.map_or(Spent::Nowhere, Spent::Beside);
-            see(Segment { time: Interval::new(end, window.end), cause, spent });
+            see(Segment { time: Interval::new(end, window.end), cause, spent, is_host_code: part.host.is_some() });
         }
         Walk::run(case, part, from, Interval::new(window.start, end), &mut see);
     }
@@ -175,7 +181,7 @@ impl<'a> Tally<'a> {
     }
 
     #[inline]
-    fn add(&mut self, Segment { time, cause, spent }: Segment, track: Option<TrackId>) {
+    fn add(&mut self, Segment { time, cause, spent, is_host_code }: Segment, track: Option<TrackId>) {
         if time.start == time.end {
             return;
         }
@@ -187,7 +193,7 @@ impl<'a> Tally<'a> {
                 share.longest = share.longest.max(Some((time.duration(), span)));
                 self.add_to_label(label, time.duration(), self.previous != spent);
             }
-            _ if cause == Cause::HostBound => self.add_host_time(track, time),
+            _ if is_host_code => self.add_host_time(track, time),
             _ => {}
         }
         self.previous = spent;

@@ -4,7 +4,9 @@ use super::Explanation;
 use crate::analysis::findings::Fix;
 use crate::execution::Execution;
 use crate::model::{CallIndex, Log, NodeIndex, Rewrite, StreamIndex, Task, WorkIndex};
-use crate::trace::{Interval, Kept, Kind, Meta, Nanos, Place, Source, Span, SpanId, Trace, TraceBuilder, printable};
+use crate::trace::{
+    Interval, Kept, Kind, Meta, Nanos, Place, Source, Span, SpanId, StreamId, Trace, TraceBuilder, printable,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("no kernel's name contains `{0}`; `cuwhy report` lists them")]
@@ -21,7 +23,7 @@ impl Explanation {
         }
         let (execution, rewrites) = (&self.execution, Fix::rewrites(self.case(trace), &fixes));
         let mut times = Times { calls: vec![Interval::default(); execution.calls.len()], operations: Vec::new() };
-        let replay = execution.replay_with(&rewrites.iter().map(|rewrite| &**rewrite).collect::<Vec<_>>(), &mut times);
+        let replay = execution.replay_with(rewrites, &mut times);
 
         // The spans alone wouldn't give the wall time, since the host's time before and after its calls has none.
         // Each window starts where it did, and never runs into the next.
@@ -52,7 +54,7 @@ impl Explanation {
             matching.into_iter().for_each(|(id, _)| factors[id.index()] = *factor);
         }
         let scale = Scale { execution: &self.execution, factors };
-        Ok(self.is_reproduced.then(|| self.wall + self.execution.replay(&[&scale]).wall - self.replayed))
+        Ok(self.is_reproduced.then(|| self.wall + self.execution.replay(vec![Box::new(scale)]).wall - self.replayed))
     }
 }
 
@@ -112,11 +114,18 @@ impl Times {
                     .for_each(|span| add(execution.threads.thread(thread).part, span, None, time));
             }
         }
+        let highest = execution.used_streams.iter().map(|stream| stream.id.number).max().unwrap_or(0).min(u64::MAX / 2);
         for (work, stream, time) in self.operations {
             // A call's operations stay on their own streams unless the call has moved.
             let operation = execution.operation(work);
             let has_moved = execution.model_call(operation.call).stream() != Some(stream);
-            let place = has_moved.then(|| Place::Stream(execution.used_stream(stream).id));
+            // A stream that a fix has made is numbered after the real ones.
+            let made = || StreamId {
+                number: highest + 1 + stream.0 as u64 - execution.used_streams.len() as u64,
+                ..execution.used_stream(operation.stream).id
+            };
+            let place = has_moved
+                .then(|| Place::Stream(execution.used_streams.get(stream.index()).map_or_else(made, |used| used.id)));
             add(execution.part_of_work(work), operation.span, place, time);
         }
     }

@@ -329,7 +329,9 @@ fn about_operation(case: Case, stacks: Option<&Stacks>, work: WorkIndex) -> Oper
     let began = match start.wait {
         None if call.span.is_none() => Began::LaunchUnrecorded,
         None if !is_measured => Began::Unmeasured,
-        None if case.cause_of_transfer(work).is_some() && operation.time.start > call.time.start + LONG_CALL => {
+        None if case.cause_of_work(work) == Some(Cause::PageableCopy)
+            && operation.time.start > call.time.start + LONG_CALL =>
+        {
             Began::AfterStaging(operation.time.start - call.time.start)
         }
         None if start.unexplained() > Nanos::ZERO => Began::Late(queued),

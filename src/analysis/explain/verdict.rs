@@ -1,12 +1,12 @@
-//! What bounds the run. It is judged on the steady stretch.
+//! What bounds the run. It is judged on the steady stretch, without the recorder's cost, and agrees with the first finding.
 
 use serde::Serialize;
 
+use super::Breakdown;
 use super::origin::{Location, Origin};
 use super::path::CriticalPath;
-use crate::analysis::findings::{Cause, Family, Finding, Priced};
-use crate::execution::Execution;
-use crate::execution::tolerances::BOUND_BY_WAITS;
+use crate::analysis::findings::{Case, Cause, Family, Finding, Priced};
+use crate::execution::tolerances::{BALANCED, BOUND_BY_WAITS, LEADING_SHARE};
 use crate::trace::Nanos;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -14,65 +14,111 @@ use crate::trace::Nanos;
 pub enum Bound {
     Gpu,
     Host,
+    Balanced,
     Waits,
     Unknown,
 }
 
-/// Times are on the critical path, unless they are savings.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// Figures are shares of the steady stretch.
+#[derive(Debug, Clone, PartialEq)]
 pub enum Verdict {
     NoGpuWork,
     Waits {
         above_all: Cause,
-        saving: Nanos,
+        saving: f64,
     },
-    /// Most of the path is time that nothing recorded accounts for.
+    /// Most of the critical path is time that nothing recorded accounts for.
     Unrecorded {
-        on_gpu: Nanos,
+        on_gpu: f64,
+    },
+    /// Much of it is work that something slowed down.
+    Slowed {
+        by: Cause,
+        on_path: f64,
     },
     SmallOperations {
-        gaps: Nanos,
+        gaps: f64,
     },
     Copies {
-        on_gpu: Nanos,
+        on_gpu: f64,
     },
     Gpu {
-        on_gpu: Nanos,
-        mostly: Option<Location>,
+        on_gpu: f64,
+        mostly: Option<Mostly>,
     },
     Host {
-        on_host: Nanos,
-        mostly: Option<Location>,
+        gpu_idle: f64,
+        mostly: Option<Mostly>,
+    },
+    Balanced {
+        host_busy: f64,
+        gpu_busy: f64,
     },
 }
 
+#[derive(Debug, Clone, PartialEq)]
+pub enum Mostly {
+    Cause(Cause),
+    In(Location),
+}
+
 impl Verdict {
-    pub(super) fn of(execution: &Execution, path: &CriticalPath, findings: &[Finding], priced: Priced) -> Self {
-        if execution.parts.is_empty() {
-            return Self::NoGpuWork;
-        }
-        let wall = execution.steady_wall();
+    /// The findings are ranked.
+    pub(super) fn of(
+        case: Case,
+        path: &CriticalPath,
+        findings: &[Finding],
+        priced: &Priced,
+        breakdown: &Breakdown,
+    ) -> Self {
+        let Some(rank) = breakdown.slowest().or(breakdown.ranks.first()) else { return Self::NoGpuWork };
+        let wall = case.steady_wall();
         let (unknown, latency) = (path.time_of(Cause::Unknown), path.time_of(Cause::Latency));
         let on_gpu = path.on_gpu.iter().map(|origin| origin.time).sum::<Nanos>().min(wall - unknown);
         let is_hosts = |cause: Cause| cause == Cause::HostBound || cause.family() == Family::Overhead;
         let on_host: Nanos = path.by_cause.iter().filter(|share| is_hosts(share.cause)).map(|share| share.time).sum();
-        let mostly = |origins: &[Origin], total: Nanos| {
-            origins.first().filter(|top| top.time >= total / 2).map(|top| top.location.clone())
+        let lacks_calls = case.calls.iter().all(|call| call.span.is_none());
+
+        // A GPU that is between two queued kernels isn't waiting for the host.
+        let (unrecorded, working) = (priced.unrecorded.unwrap_or(wall), rank.whole.total() - rank.whole.idle.total());
+        let queued = if on_gpu + latency > on_host { latency } else { Nanos::ZERO };
+        let [gpu_busy, host_busy] = [working + queued, priced.host_time].map(|time| time.share_of(unrecorded).min(1.0));
+
+        let is_of_note = |it: &&Finding| {
+            !it.one_off
+                && it.weight(wall) >= LEADING_SHARE
+                && !matches!(it.cause.family(), Family::Work | Family::Capacity)
         };
-        let worst = findings.iter().find(|finding| finding.cause.family() == Family::Wait && !finding.one_off);
-        let lacks_calls = execution.calls.iter().all(|call| call.span.is_none());
-        if let Some(worst) = worst.filter(|_| priced.saving_of_waits.share_of(wall) >= BOUND_BY_WAITS) {
-            Self::Waits { above_all: worst.cause, saving: priced.saving_of_waits.min(wall) }
-        } else if unknown > on_gpu.max(on_host) || (lacks_calls && on_host > on_gpu) {
-            Self::Unrecorded { on_gpu }
-        } else if on_gpu + latency >= on_host && latency > wall / 5 {
-            Self::SmallOperations { gaps: latency }
-        } else if on_gpu < on_host {
-            Self::Host { on_host, mostly: mostly(&path.on_host, on_host) }
-        } else if path.copying > on_gpu / 2 {
-            Self::Copies { on_gpu }
-        } else {
-            Self::Gpu { on_gpu, mostly: mostly(&path.on_gpu, on_gpu) }
+        let first = findings.first().filter(is_of_note);
+        let mostly = |family: Family, origins: &[Origin], total: Nanos| {
+            let cause = first.filter(|it| it.cause.family() == family).map(|it| Mostly::Cause(it.cause));
+            cause.or_else(|| {
+                origins.first().filter(|top| top.time >= total / 2).map(|top| Mostly::In(top.location.clone()))
+            })
+        };
+        let host = || Self::Host { gpu_idle: 1.0 - gpu_busy, mostly: mostly(Family::Overhead, &path.on_host, on_host) };
+        match first.map(|first| (first, first.cause.family(), first.weight(wall))) {
+            Some((first, ..)) if first.is_wait() && priced.share_of_waits >= BOUND_BY_WAITS => {
+                Self::Waits { above_all: first.cause, saving: priced.share_of_waits }
+            }
+            _ if unknown > on_gpu.max(on_host) || (lacks_calls && on_host > on_gpu) => {
+                Self::Unrecorded { on_gpu: on_gpu.share_of(wall) }
+            }
+            Some((first, Family::Slowdown, on_path))
+                if first.cause != Cause::KernelChoice && on_path >= 1.0 - BALANCED =>
+            {
+                Self::Slowed { by: first.cause, on_path }
+            }
+            Some((first, Family::Overhead, saving)) if first.share.is_some() && saving > 1.0 - BALANCED => host(),
+            _ if !lacks_calls && host_busy.min(gpu_busy) >= BALANCED * host_busy.max(gpu_busy) => {
+                Self::Balanced { host_busy, gpu_busy }
+            }
+            _ if on_gpu + latency < on_host && gpu_busy < host_busy => host(),
+            _ if latency > wall / 5 => Self::SmallOperations { gaps: latency.share_of(wall) },
+            // Where the recorder made the host the slower, the path that was recorded has little of the GPU's work.
+            _ if on_gpu < on_host => Self::Gpu { on_gpu: gpu_busy, mostly: None },
+            _ if path.copying > on_gpu / 2 => Self::Copies { on_gpu: on_gpu.share_of(wall) },
+            _ => Self::Gpu { on_gpu: on_gpu.share_of(wall), mostly: mostly(Family::Slowdown, &path.on_gpu, on_gpu) },
         }
     }
 
@@ -80,8 +126,9 @@ impl Verdict {
         match self {
             Self::NoGpuWork | Self::Unrecorded { .. } => Bound::Unknown,
             Self::Waits { .. } => Bound::Waits,
-            Self::SmallOperations { .. } | Self::Copies { .. } | Self::Gpu { .. } => Bound::Gpu,
+            Self::Slowed { .. } | Self::SmallOperations { .. } | Self::Copies { .. } | Self::Gpu { .. } => Bound::Gpu,
             Self::Host { .. } => Bound::Host,
+            Self::Balanced { .. } => Bound::Balanced,
         }
     }
 }

@@ -3,10 +3,10 @@
 //! Each move goes to an earlier time or to an operation or call not yet visited, so the walk ends whatever the records
 //! say.
 
-use crate::analysis::findings::{Case, Cause};
+use crate::analysis::findings::{Case, Cause, launch_gap};
 use crate::execution::tolerances::LONGEST_WAKE;
 use crate::execution::{Evidence, Part};
-use crate::model::{Call, CallIndex, WorkIndex};
+use crate::model::{Call, CallIndex, ThreadIndex, WorkIndex};
 use crate::trace::{Interval, Kind, LabelId, Nanos, SpanId};
 
 /// How many rows back a hand-over is looked for.
@@ -24,6 +24,8 @@ pub struct Segment {
     pub time: Interval,
     pub cause: Cause,
     pub spent: Spent,
+    /// It is the host's time between calls.
+    pub is_host_code: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,20 +66,41 @@ impl<'a, F: FnMut(Segment)> Walk<'a, F> {
 
     #[inline]
     fn back_to(&mut self, time: Nanos, spent: Spent, cause: Cause) {
-        let start = time.max(self.start);
+        self.show(time, spent, cause, false);
+    }
+
+    #[inline]
+    fn show(&mut self, since: Nanos, spent: Spent, cause: Cause, is_host_code: bool) {
+        let start = since.max(self.start);
         if start < self.now {
-            (self.see)(Segment { time: Interval::new(start, self.now), cause, spent });
+            (self.see)(Segment { time: Interval::new(start, self.now), cause, spent, is_host_code });
             self.now = start;
         }
+    }
+
+    /// As `back_to`, for a thread's own time. What no episode has is put down to `rest`.
+    #[inline]
+    fn back_on_host(&mut self, thread: ThreadIndex, time: Nanos, spent: Spent, rest: Cause) {
+        let is_host_code = !matches!(spent, Spent::In(..));
+        for (cause, episode) in
+            self.case.episodes().during(thread, Interval::new(time.min(self.now), self.now)).iter().rev()
+        {
+            self.show(episode.time.end, spent, rest, is_host_code);
+            self.show(episode.time.start.max(time), spent, *cause, is_host_code);
+        }
+        self.show(time, spent, rest, is_host_code);
     }
 
     #[inline]
     fn through_operation(&mut self, work: WorkIndex) -> Option<Position> {
         let case = self.case;
-        let (operation, start, transfer) = (case.operation(work), case.start(work), case.cause_of_transfer(work));
+        let (operation, start, transfer) = (case.operation(work), case.start(work), case.cause_of_work(work));
         let (inside, beside) = (Spent::In(operation.span, operation.label), Spent::Beside(operation.span));
         if let Some((since, cause)) = self.held_by.take() {
             self.back_to(since.max(operation.time.start), inside, cause);
+        }
+        if let Some((cause, time)) = case.slowed(work).filter(|_| transfer.is_none()) {
+            self.back_to(operation.time.end - time, inside, cause);
         }
         match case.meaning(work).is_hole() {
             true => self.back_to(operation.time.start, beside, Cause::Unknown),
@@ -110,13 +133,13 @@ impl<'a, F: FnMut(Segment)> Walk<'a, F> {
     #[inline]
     fn through_call(&mut self, index: CallIndex) -> Option<Position> {
         let case = self.case;
-        let (call, own) = (case.call(index), case.cause_of_call(index));
+        let (call, own, on) = (case.call(index), case.cause_of_call(index), case.threads.of_call(index));
         let inside = call.span.map_or(Spent::Nowhere, |span| Spent::In(span, call.label));
         if let Some(wait) = case.waits.of_call(index) {
             // If the walk came from this call's own work, it skips the call's wait, unless that delayed the submission.
             let was_locked_out = case.why(index) == Some(crate::execution::Why::FreeLock);
             if let Some(last) = wait.released_by.filter(|_| self.now > wait.issue || was_locked_out) {
-                self.back_to(case.operation(last).time.end, inside, own);
+                self.back_on_host(on, case.operation(last).time.end, inside, own);
                 return Some(Position::Operation(last));
             }
             if let Call::Join { thread } = case.model_call(index)
@@ -126,10 +149,10 @@ impl<'a, F: FnMut(Segment)> Walk<'a, F> {
                 return Some(Position::Call(case.threads.last_call(thread)));
             }
         }
-        self.back_to(call.time.start + case.loading.time(index), inside, own);
-        self.back_to(call.time.start, inside, Cause::ModuleLoad);
+        self.back_on_host(on, call.time.start + case.loading.time(index), inside, own);
+        self.back_on_host(on, call.time.start, inside, Cause::ModuleLoad);
 
-        let previous = case.threads.previous(index);
+        let previous = case.threads.previous_on(on, index);
         let next = self.hand_over_to(index, previous).or(previous);
         // Before a process's first span, its file says nothing.
         let since = next.map_or(self.part.host.map_or(self.now, |host| host.start), |next| case.call(next).time.end);
@@ -142,10 +165,11 @@ impl<'a, F: FnMut(Segment)> Walk<'a, F> {
             next.is_none() && case.parts.first().map(|it| it.process) == case.parts.last().map(|it| it.process);
         let beside = thread.map_or(Spent::Nowhere, Spent::Beside);
         if let Some((end, work)) = self.slept_through(index, since) {
-            self.back_to(end, beside, Cause::HostBound);
+            self.back_on_host(on, end, beside, Cause::HostBound);
             return Some(Position::Operation(work));
         }
-        self.back_to(if is_alone { self.start } else { since }, beside, Cause::HostBound);
+        let rest = if launch_gap(&case, on, index) > Nanos::ZERO { Cause::LaunchBound } else { Cause::HostBound };
+        self.back_on_host(on, if is_alone { self.start } else { since }, beside, rest);
         next.map(Position::Call)
     }
 

@@ -6,10 +6,12 @@ use fixedbitset::FixedBitSet;
 use foldhash::HashSet;
 
 use super::blocking_copy::{self, BlockingCopy};
-use super::{Cause, Instance};
+use super::episodes::Episodes;
+use super::{Cause, Instance, Library, Slowed};
+use crate::analysis::explain::{HostCode, Stacks};
 use crate::execution::{Execution, Sparse, Why};
-use crate::model::{CallIndex, WorkIndex};
-use crate::trace::{Effect, Kind, Nanos, SpanRef, Trace};
+use crate::model::{CallIndex, Task, WorkIndex};
+use crate::trace::{Effect, Interval, Kind, Nanos, SpanRef, Trace};
 
 #[derive(Debug, Clone, Copy)]
 struct Verdict {
@@ -25,33 +27,60 @@ pub struct Blame {
     /// For every call but launches that didn't block, and calls that order nothing.
     calls: Sparse<CallIndex, Verdict>,
     holds: Sparse<WorkIndex, Cause>,
-    /// Start-up calls of a kind that never recurs in the steady stretch, such as the uploads of a model's weights.
+    slowed: Sparse<WorkIndex, (Cause, Slowed)>,
+    episodes: Episodes,
+    library: Library,
+    /// Calls in start-up or shut-down, of a kind that never recurs in the steady stretch, such as the uploads of a model's weights.
     one_offs: FixedBitSet,
 }
 
 impl Blame {
-    pub fn of(trace: &Trace, execution: &Execution) -> Self {
+    pub fn of(execution: &Execution, host_code: &HostCode) -> Self {
+        let trace = host_code.trace;
         let calls = || {
+            let episodes = Episodes::of(execution, host_code);
             let is_notable = |&call: &CallIndex| {
                 !matches!(execution.effect(call), Effect::Launch | Effect::GraphLaunch | Effect::Other)
                     || execution.why(call).is_some()
+                    || episodes.taken.has(call)
             };
             let notable: Vec<_> = (0..execution.calls.len() as u32).map(CallIndex).filter(is_notable).collect();
             let blocking_copies = blocking_copy::find(trace, execution, &notable);
-            let verdicts =
-                notable.iter().map(|&call| (call, verdict(execution, call, blocking_copies.get(call).copied())));
+            let verdicts = notable.iter().map(|&call| match episodes.taken.get(call) {
+                Some(&cause) => (call, Verdict { claim: Some(cause), time: cause }),
+                None if guards_memory(execution, &episodes, call) => {
+                    (call, Verdict { claim: None, time: Cause::Latency })
+                }
+                None => (call, verdict(execution, call, blocking_copies.get(call).copied())),
+            });
             let calls: Sparse<_, _> = verdicts.collect();
-            (one_offs(execution, &calls, &blocking_copies), calls, blocking_copies)
+            (one_offs(execution, &calls, &blocking_copies), calls, blocking_copies, episodes)
         };
         let hold = |work: WorkIndex| {
             let start = execution.start(work);
             let wait = start.wait.filter(|_| start.held_for > Nanos::ZERO)?;
             Some((work, Cause::all().find(|cause| cause.diagnosis().explains_hold(execution, work, wait))?))
         };
-        let ((one_offs, calls, blocking_copies), holds) =
-            rayon::join(calls, || execution.held_operations().filter_map(hold).collect());
-        Self { blocking_copies, calls, holds, one_offs }
+        let slowed = |cause: Cause| {
+            let found =
+                (0..execution.parts.len()).flat_map(move |part| cause.diagnosis().slowed(trace, execution, part));
+            found.map(move |slowed| (slowed.work, (cause, slowed)))
+        };
+        let operations =
+            || (execution.held_operations().filter_map(hold).collect(), Cause::all().flat_map(slowed).collect());
+        let ((one_offs, calls, blocking_copies, episodes), (holds, slowed)) = rayon::join(calls, operations);
+        Self { blocking_copies, calls, holds, slowed, episodes, library: Library::of(trace), one_offs }
     }
+}
+
+/// Whether the host goes on from a sync to touch managed memory. Without the sync, that would be a race.
+fn guards_memory(execution: &Execution, episodes: &Episodes, call: CallIndex) -> bool {
+    execution.is_sync(call)
+        && execution.threads.next(call).is_some_and(|next| {
+            let (from, until) = (execution.call(call).time.end, execution.call(next).time.start);
+            let after = episodes.during(execution.threads.of_call(call), Interval::new(from.min(until), until));
+            after.iter().any(|&(cause, _)| cause == Cause::PageFaults)
+        })
 }
 
 fn verdict(execution: &Execution, call: CallIndex, pair: Option<BlockingCopy>) -> Verdict {
@@ -85,15 +114,23 @@ fn one_offs(
     let leader = |call: CallIndex| pairs.get(call).map_or(call, |pair| pair.copy);
     let is_claimed = |call: CallIndex| calls.get(call).is_some_and(|verdict| verdict.claim.is_some());
     for (index, part) in execution.parts.iter().enumerate() {
-        let Some(steady_from) = execution.steps.steady_from(index) else { continue };
-        let is_early = |&call: &CallIndex| execution.call(call).time.start < steady_from;
+        let Some(steady) = execution.steps.of_part(index) else { continue };
+        let is_early = |&call: &CallIndex| match steady.follows_step {
+            true => call.0 < steady.calls.start,
+            false => execution.call(call).time.start < steady.time.start,
+        };
+        let later = (steady.calls.end..part.calls.end).map(CallIndex);
         let claimed = calls.within(&part.calls).iter().map(|&(call, _)| call).filter(|&call| is_claimed(call));
-        let recurring: HashSet<_> =
-            claimed.filter(|call| !is_early(call) && leader(*call) == *call).map(kind).collect();
-        for call in part.calls().take_while(is_early) {
+        let recurring: HashSet<_> = claimed
+            .filter(|call| !is_early(call) && call.0 < steady.calls.end && leader(*call) == *call)
+            .map(kind)
+            .collect();
+        for call in part.calls().take_while(is_early).chain(later) {
             let leader = leader(call);
             // A copy that opens the steady stretch belongs to it.
-            let opens_it = is_claimed(leader) && execution.call(leader).time.end >= steady_from;
+            let opens_it = !steady.follows_step
+                && is_claimed(leader)
+                && execution.call(leader).time.contains(steady.time.start - Nanos(1));
             if !opens_it && !recurring.contains(&kind(leader)) {
                 one_offs.grow_and_insert(call.index());
             }
@@ -108,6 +145,7 @@ pub struct Case<'a> {
     pub trace: &'a Trace,
     pub execution: &'a Execution,
     pub blame: &'a Blame,
+    pub stacks: Option<&'a Stacks>,
 }
 
 impl Deref for Case<'_> {
@@ -119,7 +157,40 @@ impl Deref for Case<'_> {
     }
 }
 
-impl Case<'_> {
+impl<'a> Case<'a> {
+    #[inline]
+    pub fn episodes(&self) -> &'a Episodes {
+        &self.blame.episodes
+    }
+
+    #[inline]
+    pub fn library(&self) -> Library {
+        self.blame.library
+    }
+
+    #[inline]
+    pub fn slowed(&self, work: WorkIndex) -> Option<(Cause, Nanos)> {
+        self.blame.slowed.get(work).map(|(cause, slowed)| (*cause, slowed.time))
+    }
+
+    pub(super) fn slowed_by(&self, cause: Cause) -> impl Iterator<Item = Instance> {
+        self.blame.slowed.rows().iter().filter(move |(_, (own, _))| *own == cause).map(|&(work, (_, slowed))| {
+            Instance {
+                call: self.operation(work).call,
+                operation: Some(work),
+                time: slowed.time,
+                evidence: slowed.evidence,
+            }
+        })
+    }
+
+    /// Changes an operation's task so that it no longer waits for what held it.
+    pub(super) fn release(&self, work: WorkIndex, task: &mut Task) {
+        let holder = self.start(work).wait.map(|wait| wait.on);
+        task.follows.iter_mut().for_each(|followed| _ = followed.take_if(|followed| Some(*followed) == holder));
+        task.latency = task.latency.min(self.usual(self.operation(work).call).gap);
+    }
+
     #[inline]
     pub fn claim(&self, call: CallIndex) -> Option<Cause> {
         self.blame.calls.get(call)?.claim
@@ -153,7 +224,10 @@ impl Case<'_> {
 
     /// What an operation's time, and the delay before it, count under, if that isn't GPU work and latency.
     #[inline]
-    pub fn cause_of_transfer(&self, work: WorkIndex) -> Option<Cause> {
+    pub fn cause_of_work(&self, work: WorkIndex) -> Option<Cause> {
+        if let Some(&cause) = self.episodes().taken.get(self.operation(work).call) {
+            return Some(cause);
+        }
         let meaning = Some(self.meaning(work)).filter(|meaning| meaning.kind != Kind::Kernel)?;
         Cause::all().find(|cause| cause.diagnosis().explains_transfer(self, work, meaning))
     }
@@ -175,7 +249,7 @@ impl Case<'_> {
     }
 
     pub(super) fn blocked_claims(&self, cause: Cause) -> impl Iterator<Item = Instance> {
-        self.claimed(cause).filter_map(|call| self.claimed_wait(call))
+        self.claimed(cause).filter(|&call| !self.episodes().taken.has(call)).filter_map(|call| self.claimed_wait(call))
     }
 
     pub(super) fn blocked_by(&self, why: Why) -> impl Iterator<Item = Instance> {
@@ -203,9 +277,14 @@ impl Case<'_> {
                 .map(|blocked| (self.trace.locate(blocked.call), cause, time.min(blocked.time.duration())));
             found.extend(blocked);
         };
+        let taken = &self.episodes().taken;
+        for &(call, cause) in taken.rows() {
+            explained.grow_and_insert(call.index());
+            add(call, cause, Nanos::MAX);
+        }
         for cause in Cause::all() {
             cause.diagnosis().instances(self, cause, &mut |instance| {
-                if instance.operation.is_none() {
+                if instance.operation.is_none() && !taken.has(instance.call) {
                     explained.grow_and_insert(instance.call.index());
                     add(instance.call, cause, instance.time);
                 }

@@ -2,7 +2,7 @@
 //! to the stream of its neighbours.
 
 use super::sync_copy::is_plain_and_holds;
-use super::{Case, Cause, Diagnosis, Instance, neighbours};
+use super::{Case, Cause, Diagnosis, Finding, Instance, neighbours};
 use crate::execution::{Because, Execution, Sparse, Wait};
 use crate::model::{CallIndex, Invocation, Rewrite, Rule, StreamIndex, WorkIndex};
 use crate::trace::StreamKind;
@@ -22,6 +22,10 @@ impl Diagnosis for DefaultStream {
             let barrier = held.and_then(|work| case.start(work).wait).map(|wait| case.operation(wait.on).call);
             found(Instance { call: barrier.unwrap_or(instance.call), ..instance });
         }
+    }
+
+    fn matters(&self, _: &Case, _: &Finding) -> bool {
+        true
     }
 
     fn rewrite<'a>(&self, case: Case<'a>, _: bool) -> Option<Box<dyn Rewrite + 'a>> {

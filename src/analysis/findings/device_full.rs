@@ -1,7 +1,6 @@
 //! An operation waited for multiprocessors that other streams' kernels had.
 
-use super::{Case, Diagnosis, Finding, costs_a_hundredth};
-use crate::analysis::explain::CriticalPath;
+use super::Diagnosis;
 use crate::execution::{Because, Execution, Shared, Wait};
 use crate::model::WorkIndex;
 
@@ -10,9 +9,5 @@ pub struct DeviceFull;
 impl Diagnosis for DeviceFull {
     fn explains_hold(&self, _: &Execution, _: WorkIndex, wait: Wait) -> bool {
         wait.because == Because::Shared(Shared::Multiprocessors)
-    }
-
-    fn matters(&self, case: &Case, finding: &Finding, _: &CriticalPath) -> bool {
-        costs_a_hundredth(case, finding)
     }
 }

@@ -2,9 +2,11 @@
 
 use fixedbitset::FixedBitSet;
 
-use super::{Case, Cause, Instance, RateSource};
+use super::{
+    Allocated, Asker, Case, Cause, Episode, Family, Instance, Made, Obstacles, RateSource, SlowChoice, Source,
+};
 use crate::analysis::explain::{HostCode, Location, Origin, Origins};
-use crate::execution::{Evidence, Role, Why};
+use crate::execution::{Evidence, HostCall, Role, Why};
 use crate::trace::{Direction, Effect, Nanos, SpanId, SpanSet, Trace};
 
 #[derive(Debug, Clone)]
@@ -17,6 +19,12 @@ pub struct Finding {
     pub saving: Option<Nanos>,
     /// Where `saving` is unknown for want of a copy rate: the saving if the copies got no faster, and if they took no time.
     pub saving_limits: Option<[Nanos; 2]>,
+    /// The part of the steady stretch that the fix would save, with the recorder's cost taken out of both.
+    pub share: Option<f64>,
+    /// The same for `saving_limits`.
+    pub share_limits: Option<[f64; 2]>,
+    /// Its own time on the steady stretch's critical path.
+    pub on_path: Nanos,
     /// A cost of starting up, which a longer run wouldn't pay again.
     pub one_off: bool,
     pub evidence: Evidence,
@@ -26,6 +34,39 @@ pub struct Finding {
     /// Most time first.
     pub origins: Vec<Origin>,
     pub circumstances: Circumstances,
+    pub detail: Detail,
+}
+
+/// What only one cause's remedy needs.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Detail {
+    #[default]
+    None,
+    Sync {
+        asker: Asker,
+        /// Some of the syncs are what makes a download safe to read.
+        guards_download: bool,
+    },
+    Graph(Obstacles),
+    /// The host code is part of a library's call that launches work.
+    InsideOperator,
+    Loader {
+        has_workers: bool,
+    },
+    Recompiled {
+        sizes_change: bool,
+    },
+    Tuner {
+        is_tritons: bool,
+    },
+    Made(Made),
+    Memory {
+        memory: Allocated,
+        empties_cache: bool,
+        /// How long its frees waited for the GPU.
+        in_waits: Nanos,
+    },
+    Choice(SlowChoice),
 }
 
 /// What decides which remedy fits. The calls meant are those of the instance that cost most.
@@ -36,8 +77,6 @@ pub struct Circumstances {
     /// Of the copy, where a sync only completes one.
     pub effect: Option<Effect>,
     pub is_download: bool,
-    /// Of the operator that the finding mostly comes from.
-    pub operator: Option<OperatorKind>,
     /// A scenario's names for the pageable buffers.
     pub buffers: Vec<String>,
     /// Some call that waits today would return before its copy had ended.
@@ -52,6 +91,8 @@ pub struct Circumstances {
 pub enum Library {
     Scenario,
     PyTorch,
+    Jax,
+    CuPy,
     #[default]
     Cuda,
 }
@@ -63,26 +104,11 @@ impl Library {
             Some(_) => Self::Scenario,
             None if trace.labels.names().any(is_pytorchs) => Self::PyTorch,
             None if trace.tables.frames.iter().any(|frame| is_pytorchs(&frame.function)) => Self::PyTorch,
+            None if trace.tables.frames.iter().any(|frame| Role::Jax.fits_frame(frame)) => Self::Jax,
+            None if trace.tables.frames.iter().any(|frame| Role::CuPy.fits_frame(frame)) => Self::CuPy,
+            None if trace.labels.names().any(|name| name.starts_with("cupy_")) => Self::CuPy,
             None => Self::Cuda,
         }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum OperatorKind {
-    SizedByData,
-    TestsTensor,
-    MovesTensor,
-}
-
-impl OperatorKind {
-    fn of(name: &str) -> Option<Self> {
-        let kinds = [
-            (Role::SizedByData, Self::SizedByData),
-            (Role::TestsTensor, Self::TestsTensor),
-            (Role::MovesTensor, Self::MovesTensor),
-        ];
-        kinds.into_iter().find(|(role, _)| role.fits(name)).map(|(_, kind)| kind)
     }
 }
 
@@ -94,12 +120,16 @@ impl Finding {
             blocked: Nanos::ZERO,
             saving: None,
             saving_limits: None,
+            share: None,
+            share_limits: None,
+            on_path: Nanos::ZERO,
             one_off: false,
             evidence: Evidence::Stated,
             spans: SpanSet::default(),
             longest: None,
             origins: Vec::new(),
             circumstances: Circumstances::default(),
+            detail: Detail::None,
         }
     }
 
@@ -108,7 +138,22 @@ impl Finding {
         self.saving.or(self.saving_limits.map(|[least, _]| least))
     }
 
-    /// What findings are ranked by. An unknown saving counts as the middle of its limits.
+    /// Whether its fix mostly takes away waits between host and GPU, or between streams.
+    pub fn is_wait(&self) -> bool {
+        self.cause.family() == Family::Wait
+            || matches!(self.detail, Detail::Memory { in_waits, .. } if in_waits > self.blocked / 2)
+    }
+
+    pub fn likely_share(&self) -> Option<f64> {
+        self.share.or(self.share_limits.map(|[least, most]| (least + most) / 2.0))
+    }
+
+    /// What steady findings are ranked by: the share that the fix saves, or else the finding's own share of the path.
+    pub fn weight(&self, steady: Nanos) -> f64 {
+        self.likely_share().unwrap_or(self.on_path.share_of(steady))
+    }
+
+    /// An unknown saving counts as the middle of its limits.
     pub fn likely_saving(&self) -> Option<Nanos> {
         self.saving.or(self.saving_limits.map(|[least, most]| (least + most) / 2))
     }
@@ -121,6 +166,8 @@ pub(super) struct Tally<'a> {
     origins: Origins<'a>,
     counted: FixedBitSet,
     worst: Option<Instance>,
+    /// Of the episodes: where the last ended, and the longest that is a call's.
+    episodes: (Option<Nanos>, Nanos),
     /// The instances, and those that are inferred, each weighed by its time and at least a nanosecond.
     weights: [Nanos; 2],
 }
@@ -134,6 +181,7 @@ impl<'a> Tally<'a> {
             origins: Origins::new(host_code),
             counted: FixedBitSet::new(),
             worst: None,
+            episodes: (None, Nanos::ZERO),
             weights: [Nanos::ZERO; 2],
         }
     }
@@ -155,32 +203,62 @@ impl<'a> Tally<'a> {
         let is_new = !self.counted.put(call.index());
         self.origins.add(case.call(call), usize::from(is_new), instance.time);
         self.finding.count += usize::from(is_new);
-        self.finding.blocked += instance.time;
-        self.weights[0] += instance.time.max(Nanos(1));
-        if instance.evidence == Evidence::Inferred {
-            self.weights[1] += instance.time.max(Nanos(1));
-        }
+        self.weigh(instance.time, instance.evidence);
         if self.worst.is_none_or(|worst| worst.time < instance.time) {
             (self.worst, self.finding.longest) = (Some(instance), Some(span));
         }
     }
 
-    pub fn finish(self, library: Library) -> Option<Finding> {
-        let (case, worst, origins) = (self.case, self.worst?.call, self.origins.finish());
-        let call = case.copy_completed_by(worst).unwrap_or(worst);
-        let circumstances = Circumstances {
-            library,
-            why: case.why(worst),
-            effect: Some(case.effect(call)),
-            is_download: case.sole_work(call).and_then(|work| work.way()) == Some(Direction::DeviceToHost),
-            operator: origins.first().and_then(|origin| match &origin.location {
-                Location::Named { name, .. } => OperatorKind::of(name),
-                _ => None,
-            }),
-            ..Circumstances::default()
-        };
+    /// Episodes that follow each other at once count as one.
+    pub fn add_episode(&mut self, &Episode { time, source, evidence }: &Episode) {
+        let count = usize::from(self.episodes.0.replace(time.end) != Some(time.start));
+        match source {
+            Source::Code { line, stack } => self.origins.add_code(line, stack, count, time.duration()),
+            Source::Inside(stack) => self.origins.add_code(None, stack, count, time.duration()),
+            Source::LoaderRange => self.origins.add_location(Location::DataLoader, count, time.duration()),
+            Source::Unnamed => self.origins.add_location(Location::OutsideCuda, count, time.duration()),
+            Source::Call(span) => {
+                let (time_of_call, label) = self.case.trace.time_and_label(span);
+                self.origins.add(
+                    &HostCall { time: time_of_call, span: Some(span), label, operations: 0..0 },
+                    1,
+                    time.duration(),
+                );
+                self.finding.spans.insert(span);
+                if time.duration() > self.episodes.1 {
+                    (self.episodes.1, self.finding.longest) = (time.duration(), Some(span));
+                }
+            }
+        }
+        self.finding.count += count;
+        self.weigh(time.duration(), evidence);
+    }
+
+    #[inline]
+    fn weigh(&mut self, time: Nanos, evidence: Evidence) {
+        self.finding.blocked += time;
+        self.weights[0] += time.max(Nanos(1));
+        if evidence == Evidence::Inferred {
+            self.weights[1] += time.max(Nanos(1));
+        }
+    }
+
+    pub fn finish(self) -> Option<Finding> {
+        let case = self.case;
+        let mut circumstances = Circumstances { library: case.library(), ..Circumstances::default() };
+        if let Some(Instance { call: worst, .. }) = self.worst {
+            let call = case.copy_completed_by(worst).unwrap_or(worst);
+            (circumstances.why, circumstances.effect) = (case.why(worst), Some(case.effect(call)));
+            circumstances.is_download =
+                case.sole_work(call).and_then(|work| work.way()) == Some(Direction::DeviceToHost);
+        }
         // A few inferred instances among many that are stated don't put the finding in doubt.
         let evidence = Evidence::stated_if(self.weights[1] <= self.weights[0] / 10);
-        Some(Finding { evidence, origins, circumstances, ..self.finding })
+        (self.finding.count > 0).then(|| Finding {
+            evidence,
+            origins: self.origins.finish(),
+            circumstances,
+            ..self.finding
+        })
     }
 }

@@ -1,6 +1,6 @@
 //! The host's own work is a good part of the critical path.
 
-use super::{Case, Cause, Diagnosis, Finding};
+use super::{Case, Cause, Circumstances, Diagnosis, Finding};
 use crate::analysis::explain::{CriticalPath, Origin};
 
 pub struct HostBound;
@@ -20,6 +20,7 @@ pub(super) fn if_a_quarter(case: &Case, path: &CriticalPath, cause: Cause, origi
         spans: share.spans.clone(),
         longest: share.longest.map(|(_, span)| span),
         origins: origins.to_vec(),
+        circumstances: Circumstances { library: case.library(), ..Circumstances::default() },
         ..Finding::new(cause)
     })
 }

@@ -1,35 +1,59 @@
 //! What time is put down to. Each cause is one file, which says how to recognise it and how its fix rewrites the
 //! program, and one row in the table below. Its words are in `report`.
 
+mod aside;
 mod blame;
 mod blocking_copy;
+mod capture;
+mod episodes;
 mod finding;
 mod neighbours;
 mod pricing;
+mod recorder;
 
+mod allocation;
+mod autotuning;
+mod compilation;
 mod copy_engine_busy;
+mod data_loading;
 mod default_stream;
 mod device_full;
 mod explicit_sync;
+mod garbage_collection;
 mod gpu_bound;
 mod host_bound;
+mod host_code;
+mod host_function;
 mod implicit_sync;
+mod kernel_choice;
 mod launch_bound;
 mod module_load;
+mod page_faults;
 mod pageable_copy;
 mod queue_full;
+mod repeated_setup;
+mod serial_copy;
+mod shared_gpu;
 mod shared_hardware_queue;
 mod sync_copy;
 
+pub use self::allocation::Allocated;
 pub use self::blame::{Blame, Case};
 use self::blocking_copy::BlockingCopy;
-pub use self::finding::{Circumstances, Finding, Library, OperatorKind};
+pub use self::capture::Obstacles;
+use self::episodes::{Episode, Host, Source};
+pub use self::explicit_sync::Asker;
+pub use self::finding::{Circumstances, Detail, Finding, Library};
+pub use self::kernel_choice::SlowChoice;
+pub use self::launch_bound::launch_gap;
 pub use self::pageable_copy::RateSource;
-pub use self::pricing::{Fix, Priced, find, price, try_fixes};
+pub use self::pricing::{Fix, Priced, find, price, rank, try_fixes};
+pub use self::repeated_setup::Made;
+pub use self::shared_gpu::most_processes;
 use super::explain::CriticalPath;
 use crate::execution::{Evidence, Execution, Meaning, Wait};
 use crate::model::{CallIndex, Rewrite, WorkIndex};
-use crate::trace::Nanos;
+use crate::trace::{Interval, Nanos, Trace};
 
 macro_rules! causes {
     ($($(#[$doc:meta])* $cause:ident, $key:literal, $family:ident, $diagnosis:expr;)*) => {
@@ -42,8 +66,17 @@ macro_rules! causes {
     };
 }
 
-// Where two causes would claim one call or delay, the earlier row has it. Rewrites are applied in this order too.
+// Where two causes would claim one call, delay or stretch of time, the earlier row has it. Rewrites are applied in this order too.
 causes! {
+    Autotuning,          "autotuning",            Overhead,  autotuning::Autotuning;
+    Compilation,         "compilation",           Overhead,  compilation::Compilation;
+    DataLoading,         "data_loading",          Overhead,  data_loading::DataLoading;
+    GarbageCollection,   "garbage_collection",    Overhead,  garbage_collection::GarbageCollection;
+    RepeatedSetup,       "repeated_setup",        Overhead,  repeated_setup::RepeatedSetup;
+    Allocation,          "allocation",            Overhead,  allocation::Allocation;
+    PageFaults,          "page_faults",           Slowdown,  page_faults::PageFaults;
+    SharedGpu,           "shared_gpu",            Slowdown,  shared_gpu::SharedGpu;
+    KernelChoice,        "kernel_choice",         Slowdown,  kernel_choice::KernelChoice;
     QueueFull,           "queue_full",            Capacity,  queue_full::QueueFull;
     ImplicitSync,        "implicit_sync",         Wait,      implicit_sync::ImplicitSync;
     ExplicitSync,        "explicit_sync",         Wait,      explicit_sync::ExplicitSync;
@@ -51,6 +84,9 @@ causes! {
     PageableCopy,        "pageable_copy",         Wait,      pageable_copy::PageableCopy;
     DefaultStream,       "default_stream",        Wait,      default_stream::DefaultStream;
     SharedHardwareQueue, "shared_hardware_queue", Wait,      shared_hardware_queue::SharedHardwareQueue;
+    SerialCopy,          "serial_copy",           Wait,      serial_copy::SerialCopy;
+    HostFunction,        "host_function",         Wait,      host_function::HostFunction;
+    HostCode,            "host_code",             Overhead,  host_code::HostCode;
     LaunchBound,         "launch_bound",          Overhead,  launch_bound::LaunchBound;
     ModuleLoad,          "module_load",           Overhead,  module_load::ModuleLoad;
     DeviceFull,          "device_full",           Capacity,  device_full::DeviceFull;
@@ -69,6 +105,8 @@ pub enum Family {
     Wait,
     /// Its fix takes away time on the host.
     Overhead,
+    /// Work ran more slowly than it could. By how much isn't known, so there is no fix to replay.
+    Slowdown,
     /// Something that streams share was in use. There is no fix to replay.
     Capacity,
     /// The program's own work.
@@ -89,6 +127,10 @@ impl Cause {
 
     pub fn has_fix(self) -> bool {
         matches!(self.family(), Family::Wait | Family::Overhead)
+    }
+
+    pub fn of_key(key: &str) -> Option<Self> {
+        Self::all().find(|cause| cause.key() == key && cause.family() != Family::Remainder)
     }
 
     pub fn all() -> impl ExactSizeIterator<Item = Self> + Clone {
@@ -123,8 +165,29 @@ impl Instance {
     }
 }
 
+/// Time that a cause took from one operation, or that the operation took from its stream.
+#[derive(Debug, Clone, Copy)]
+pub struct Slowed {
+    pub work: WorkIndex,
+    pub time: Nanos,
+    evidence: Evidence,
+}
+
+/// Whether an earlier cause has any of this time.
+type IsTaken<'a> = &'a dyn Fn(Interval) -> bool;
+
 /// How to recognise one cause, and how to fix it. Each method has a default, for a cause that has no such part.
 trait Diagnosis: Sync {
+    /// The stretches of a thread's time that it accounts for. Its fix takes them out.
+    fn episodes(&self, _: &Host, _: IsTaken) -> Vec<Episode> {
+        Vec::new()
+    }
+
+    /// The steady operations of one part whose time it accounts for.
+    fn slowed(&self, _: &Trace, _: &Execution, _part: usize) -> Vec<Slowed> {
+        Vec::new()
+    }
+
     /// Whether the fix would change this call, whether or not it blocked this time. Launches that didn't block aren't
     /// asked about.
     fn claims(&self, _: &Execution, _: CallIndex, _: Option<BlockingCopy>) -> bool {
@@ -147,7 +210,7 @@ trait Diagnosis: Sync {
     }
 
     fn instances(&self, case: &Case, cause: Cause, found: &mut dyn FnMut(Instance)) {
-        case.blocked_claims(cause).chain(case.holds(cause)).for_each(found);
+        case.blocked_claims(cause).chain(case.holds(cause)).chain(case.slowed_by(cause)).for_each(found);
     }
 
     /// Instances that count only on the critical path.
@@ -163,9 +226,9 @@ trait Diagnosis: Sync {
         instance.operation.is_none() && case.is_one_off(instance.call)
     }
 
-    /// Whether the finding is worth listing. `path` is that of the steady stretch.
-    fn matters(&self, _: &Case, _: &Finding, _: &CriticalPath) -> bool {
-        true
+    /// Whether the finding is worth listing. Most causes take a little time in any busy program.
+    fn matters(&self, case: &Case, finding: &Finding) -> bool {
+        finding.blocked >= case.steady_wall() / 100
     }
 
     /// Adds what the wording of its remedy needs, beyond what every finding has.
@@ -185,8 +248,3 @@ trait Diagnosis: Sync {
 struct NoFinding;
 
 impl Diagnosis for NoFinding {}
-
-/// For causes that hold operations a little in any busy program.
-fn costs_a_hundredth(case: &Case, finding: &Finding) -> bool {
-    finding.blocked >= case.steady_wall() / 100
-}

@@ -5,12 +5,15 @@ use super::blocking_copy::Purpose;
 use super::explicit_sync::is_avoidable;
 use super::{BlockingCopy, Case, Cause, Diagnosis, Finding, Instance};
 use crate::execution::tolerances::{FASTEST_STAGING, LARGE_COPY};
-use crate::execution::{Evidence, Execution, Meaning, Why};
+use crate::execution::{Evidence, Execution, Meaning, Role, Why};
 use crate::model::{CallIndex, Invocation, Occupancy, Profile, Reason, Rewrite, Task, WorkIndex};
-use crate::trace::{Direction, Effect, Memory, Mode, Nanos};
+use crate::trace::{Direction, Effect, Memory, Mode, Nanos, PcieLink, Trace};
 
 /// A remedy names no more of a scenario's buffers than its first so many copies use.
 const COPIES_NAMED: usize = 64;
+
+/// The share of a link's raw rate that a pinned copy gets. An H100 and an H200 have 0.84 to 0.88 on PCIe 5.
+const LINK_EFFICIENCY: f64 = 0.85;
 
 pub struct PageableCopy;
 
@@ -18,6 +21,8 @@ pub struct PageableCopy;
 pub enum RateSource {
     Trace,
     Profile,
+    /// The link as it was recorded, or else as the GPU's model has it.
+    Link(PcieLink),
 }
 
 /// Bytes a nanosecond up and down between pinned memory and the device.
@@ -74,6 +79,10 @@ impl Diagnosis for PageableCopy {
         }
     }
 
+    fn matters(&self, _: &Case, _: &Finding) -> bool {
+        true
+    }
+
     fn describe(&self, case: &Case, finding: &mut Finding) {
         let calls = || calls_of(case, finding);
         let mut buffers: Vec<_> =
@@ -102,7 +111,7 @@ fn calls_of(case: &Case, finding: &Finding) -> impl Iterator<Item = CallIndex> {
     calls.filter(|&call| case.call(call).span.is_some_and(|span| finding.spans.contains(span)))
 }
 
-/// From the trace's own pinned copies, or else from a profile of its GPU.
+/// From the trace's own pinned copies, a profile of its GPU, or its link.
 fn pinned_rates(case: &Case) -> Option<(Rates, RateSource)> {
     let mut totals = [(0.0, 0.0); 2];
     let is_large_and_pinned = |work: &Meaning| work.host_memory == Some(Memory::Pinned) && work.bytes() >= LARGE_COPY;
@@ -120,7 +129,28 @@ fn pinned_rates(case: &Case) -> Option<(Rates, RateSource)> {
     let named = case.trace.meta.pinned_rates.filter(|rates| rates.iter().all(|rate| *rate >= Profile::SLOWEST_RATE));
     let built_in =
         Profile::built_in_for(&case.trace.meta).map(|profile| [profile.rates.upload, profile.rates.download]);
-    Some((named.or(built_in)?, RateSource::Profile))
+    named.or(built_in).map(|rates| (rates, RateSource::Profile)).or_else(|| {
+        let link = link_of(case.trace)?;
+        Some(([link.raw_rate()? * LINK_EFFICIENCY; 2], RateSource::Link(link)))
+    })
+}
+
+/// The slowest of the GPUs' links, if all are known.
+fn link_of(trace: &Trace) -> Option<PcieLink> {
+    let of_model = |name: &str| {
+        let (_, generation) = [(Role::OnPcie3, 3), (Role::OnPcie4, 4), (Role::OnPcie5, 5)]
+            .into_iter()
+            .find(|(role, _)| role.fits(name))?;
+        Some(PcieLink { generation, lanes: 16 })
+    };
+    let devices = trace.meta.processes.iter().flat_map(|process| process.devices.values());
+    let recorded: Vec<PcieLink> = devices.clone().filter_map(|device| device.link).collect();
+    let links = if recorded.is_empty() {
+        devices.map(|device| of_model(&device.name)).collect::<Option<_>>()?
+    } else {
+        recorded
+    };
+    links.into_iter().min_by_key(|link| (link.raw_rate().unwrap_or(0.0) * 1e3) as u64)
 }
 
 struct Pin<'a> {

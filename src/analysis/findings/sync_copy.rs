@@ -43,6 +43,10 @@ impl Diagnosis for SyncCopy {
         }
     }
 
+    fn matters(&self, _: &Case, _: &Finding) -> bool {
+        true
+    }
+
     fn describe(&self, _: &Case, finding: &mut Finding) {
         finding.circumstances.stops_waiting = true;
     }

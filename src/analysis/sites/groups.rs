@@ -28,6 +28,7 @@ pub enum By {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum KernelClass {
     Communication,
+    CastOrLayout,
     Attention,
     Convolution,
     MatrixMultiplication,
@@ -42,8 +43,9 @@ pub enum KernelClass {
 }
 
 /// The first role that a kernel's name has decides, so the specific come before the general.
-const CLASSES: [(Role, KernelClass); 9] = [
+const CLASSES: [(Role, KernelClass); 10] = [
     (Role::Communication, KernelClass::Communication),
+    (Role::CastOrLayout, KernelClass::CastOrLayout),
     (Role::Attention, KernelClass::Attention),
     (Role::Convolution, KernelClass::Convolution),
     (Role::MatrixMultiplication, KernelClass::MatrixMultiplication),
@@ -133,7 +135,7 @@ fn by_class(trace: &Trace, sites: &Sites) -> BTreeMap<Key, Cost> {
     add_up(trace, sites, |item| launched[trace.id_of(item.span?).index()], |label| Key::Class(class_of(trace, label)))
 }
 
-fn class_of(trace: &Trace, label: LabelId) -> KernelClass {
+pub(crate) fn class_of(trace: &Trace, label: LabelId) -> KernelClass {
     let label = trace.labels.get(label);
     let name = trace.labels.name(label.name);
     // A kernel's parameters can name types of any class.

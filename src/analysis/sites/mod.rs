@@ -14,12 +14,13 @@ use foldhash::HashMap;
 
 pub use self::code::Code;
 pub use self::costs::Cost;
-pub(crate) use self::groups::line_alone;
 pub use self::groups::{By, Group, KernelClass, Key, groups};
+pub(crate) use self::groups::{class_of, line_alone};
 use self::nesting::Nesting;
 use self::outline::Outline;
-pub use self::outline::{SourcePlace, is_users};
-use crate::trace::{Frame, Interval, Nanos, Position, SiteInterner, SpanRef, StackId, Tables, Trace};
+pub use self::outline::SourcePlace;
+pub use crate::execution::is_users;
+use crate::trace::{Frame, FrameId, Interval, Nanos, Position, SiteInterner, SpanRef, StackId, Tables, Trace};
 
 pub const ALL_TIME: Interval = Interval::new(Nanos(i64::MIN), Nanos::MAX);
 
@@ -85,6 +86,23 @@ impl Sites {
     /// Innermost first.
     pub fn frames(&self, stack: StackId) -> impl Iterator<Item = &Frame> + Clone {
         self.tables.frames_from(Some(stack))
+    }
+
+    /// By `StackId`: the stack as far as its outermost frame that passes the test. Each frame is tested once.
+    pub fn as_far_as(&self, test: impl Fn(FrameId, &Frame) -> bool) -> Vec<Option<StackId>> {
+        let passes: Vec<bool> =
+            (0..).map(FrameId).zip(&self.tables.frames).map(|(id, frame)| test(id, frame)).collect();
+        let mut found: Vec<Option<StackId>> = Vec::with_capacity(self.tables.stacks.len());
+        for (id, stack) in (0..).map(StackId).zip(&self.tables.stacks) {
+            let outer = stack.caller.and_then(|caller| *found.get(caller.index())?);
+            found.push(outer.or(passes[stack.frame.index()].then_some(id)));
+        }
+        found
+    }
+
+    /// The user's innermost frame.
+    pub fn own_frame(&self, stack: StackId) -> Option<FrameId> {
+        self.outlines[stack.index()].own
     }
 
     /// Its `frames` and `stacks` are those that the ids here refer to.

@@ -1,13 +1,13 @@
 //! The few frames of a stack that are shown to the user.
 
-use crate::execution::Role;
+use crate::execution::is_users;
 use crate::trace::{Frame, FrameId, Position, StackId, Tables};
 
 /// Worked out from the caller's outline, so that a deep stack costs no more than a shallow one.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Outline {
     /// The user's innermost frame. One in Python goes before a native one inside it.
-    own: Option<FrameId>,
+    pub own: Option<FrameId>,
     /// The innermost frame of a library that lies inside `own`, in the same language.
     library: Option<FrameId>,
     pub operator: Option<FrameId>,
@@ -51,15 +51,4 @@ impl Outline {
         let [own, library] = [self.own, self.library].map(|frame| frame.map(|it| tables.frames[it.index()].clone()));
         self.has_place().then_some(SourcePlace { own, library })
     }
-}
-
-/// Whether a frame is in the user's own code.
-pub fn is_users(frame: &Frame) -> bool {
-    let is_in_library = || Role::LibraryFile.fits(&frame.file.replace('\\', "/"));
-    if frame.is_python() {
-        return !is_in_library();
-    }
-    let qualified =
-        frame.function.split(['<', '(']).next().and_then(|head| head.rsplit(' ').next()).unwrap_or_default();
-    frame.is_native() && !Role::LibraryFunction.fits(qualified) && !is_in_library()
 }

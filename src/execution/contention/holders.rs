@@ -9,7 +9,7 @@ use crate::execution::tolerances::{CLOCK_SLACK, COPY_OVERLAP, KERNEL_OVERLAP, LO
 use crate::execution::waits::Waits;
 use crate::execution::{Because, Evidence, Wait};
 use crate::model::{Occupancy, Rule, Share, WorkIndex};
-use crate::trace::{DeviceId, Effect, Kind, Mode, Nanos};
+use crate::trace::{DeviceId, Effect, Interval, Kind, Mode, Nanos};
 
 /// How many neighbours in time are considered, so that the cost of an operation is bounded.
 const NEIGHBOURS: usize = 64;
@@ -20,6 +20,7 @@ pub struct Finder<'a> {
     pub joined: &'a Joined,
     pub ordering: &'a Ordering,
     pub waits: &'a Waits,
+    pub loads: &'a [Interval],
     /// There are more streams than hardware queues.
     pub shares_queues: bool,
 }
@@ -70,6 +71,10 @@ impl Finder<'_> {
             just_ended(&|other| self.ordering.has_unknown_wait_between(joined.operation(other).call, late.call))
         {
             return Some(Wait { on, because: Because::Rule(Rule::Event), evidence: Evidence::Inferred });
+        }
+        let was_loaded = delay > LONGEST_LATENCY && joined.call(late.call).time.clipped(self.loads).next().is_some();
+        if let Some(last) = just_ended(&|other| was_loaded && joined.operation(other).call < late.call) {
+            return shared(last, Shared::Loading, Evidence::Stated);
         }
         if way.is_none() {
             let is_kernel = |other: WorkIndex| joined.meaning(other).kind == Kind::Kernel;

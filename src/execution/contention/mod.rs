@@ -30,6 +30,8 @@ pub enum Shared {
     Multiprocessors,
     CopyEngine,
     HardwareQueue,
+    /// Loading a kernel's code needs the whole GPU to itself.
+    Loading,
 }
 
 /// An operation that started later than the rules account for.
@@ -74,7 +76,8 @@ impl Contention {
                 }
                 let info = trace.meta.process(part.process).devices.get(&joined.devices[device.0 as usize].id);
                 let fills = || Fills::new(trace, Limits::of(info, profile));
-                let finder = Finder { joined, ordering, waits, shares_queues: streams > queues as usize };
+                let finder =
+                    Finder { joined, ordering, waits, loads: &part.loads, shares_queues: streams > queues as usize };
                 let (mut own, mut others) = (fills(), fills());
                 let (_, found) = rayon::join(
                     || occupancies.add_device(joined, part, device, &mut own),
@@ -84,7 +87,7 @@ impl Contention {
                 unknown = unknown.or(own.unknown);
             }
             if part.devices.len() > 1 {
-                let finder = Finder { joined, ordering, waits, shares_queues: false };
+                let finder = Finder { joined, ordering, waits, loads: &[], shares_queues: false };
                 held.sort_by_key(|&(work, _)| work);
                 held.extend(finder.across_devices(part, &held));
             }

@@ -96,7 +96,9 @@ impl Builder<'_> {
         threads.iter().for_each(|&thread| self.add_thread(part, thread, &mut merged, &mut capturing));
         self.add_joins(part);
         if !capturing.is_empty() {
-            self.drop_captured_launches(first, Captures::new(capturing));
+            let captures = Captures::new(capturing);
+            part.captures = captures.whole().collect();
+            self.drop_captured_launches(first, captures);
         }
         self.sort_calls(first);
         let notes = &notes[notes.partition_point(|(_, time)| time.start < part.time.start)..];

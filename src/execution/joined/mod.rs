@@ -36,6 +36,8 @@ pub struct Part {
     pub devices: Range<u32>,
     /// When the driver says that it was loading code. Sorted and apart.
     pub loads: Vec<Interval>,
+    /// When it was capturing a stream into a graph, in order.
+    pub captures: Vec<Interval>,
     /// The end of the last of its spans.
     pub end: Nanos,
 }
@@ -203,6 +205,17 @@ impl Joined {
         if call.span.is_some() { self.meanings[call.label].effect } else { Effect::Launch }
     }
 
+    /// The part's first call that starts at this time or later, or else the end of its calls.
+    pub fn call_at(&self, part: &Part, time: Nanos) -> u32 {
+        let calls = &self.calls[part.calls.start as usize..part.calls.end as usize];
+        part.calls.start + calls.partition_point(|call| call.time.start < time) as u32
+    }
+
+    /// The part's calls that start in this time.
+    pub fn calls_during(&self, part: &Part, time: Interval) -> impl DoubleEndedIterator<Item = CallIndex> + use<> {
+        (self.call_at(part, time.start)..self.call_at(part, time.end)).map(CallIndex)
+    }
+
     /// Why the call blocked, if it did.
     #[inline]
     pub fn why(&self, call: CallIndex) -> Option<Why> {
@@ -268,6 +281,7 @@ impl Builder<'_> {
             streams: position(joined.used_streams.len()),
             devices: position(joined.devices.len()),
             loads: Vec::new(),
+            captures: Vec::new(),
             end: time.start,
         };
         let mut streams = operations::StreamTable::default();

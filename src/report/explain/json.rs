@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::places::step_name;
 use super::story::because;
 use super::{Extras, assumption, headline, remedy};
-use crate::analysis::explain::{self, Bound, Cause, Explanation, Shares};
+use crate::analysis::explain::{self, Bound, Cause, Detail, Explanation, Shares};
 use crate::execution::Evidence;
 use crate::trace::{Correlation, Nanos, Source, SpanRef, Trace};
 
@@ -29,21 +29,36 @@ pub fn write_json(trace: &Trace, explanation: &Explanation, extras: &Extras, out
         });
         Rank { name: rank.name.to_string(), device: rank.device.0, shares: &rank.whole, steps: steps.collect() }
     });
+    let times = explanation.step_times.as_ref();
+    let slow_step = |slow: &explain::SlowStep| SlowStep {
+        name: step_name(trace, &slow.step),
+        number: slow.step.number,
+        start_ns: slow.step.time.start,
+        wall_ns: slow.step.time.duration(),
+        cause: slow.cause,
+    };
     let report = Report {
         title: &trace.meta.title,
         source: trace.meta.source,
         wall_ns: explanation.wall,
         replayed_ns: explanation.replayed,
         steady_ns: explanation.steady_wall(),
+        step_ns: times.map(|times| times.mean),
+        unrecorded_step_ns: times.and_then(|times| times.unrecorded),
+        slow_steps: times.iter().flat_map(|times| &times.slow).map(slow_step).collect(),
         bound: explanation.bound(),
         headline: headline(explanation),
-        findings: explanation.findings.iter().map(Finding::new).collect(),
+        findings: explanation.findings.iter().map(|finding| Finding::new(explanation, finding)).collect(),
         all_fixes_saving_ns: explanation.saving_of_all,
         scaled_wall_ns: extras.scaled_wall,
         critical_path: Path {
             by_cause: path.by_cause.iter().map(|share| CauseTime { cause: share.cause, time_ns: share.time }).collect(),
             on_gpu: origins(&path.on_gpu),
             on_host: origins(&path.on_host),
+        },
+        gpu_time: GpuTime {
+            by_class: times_of(&explanation.gpu_time.by_class),
+            by_line: times_of(&explanation.gpu_time.by_line),
         },
         ranks: ranks.collect(),
         slowest_rank: breakdown.slowest().map(|rank| rank.name.to_string()),
@@ -82,6 +97,9 @@ struct Report<'a> {
     wall_ns: Nanos,
     replayed_ns: Nanos,
     steady_ns: Nanos,
+    step_ns: Option<Nanos>,
+    unrecorded_step_ns: Option<Nanos>,
+    slow_steps: Vec<SlowStep>,
     bound: Bound,
     headline: String,
     findings: Vec<Finding>,
@@ -89,6 +107,7 @@ struct Report<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     scaled_wall_ns: Option<Nanos>,
     critical_path: Path,
+    gpu_time: GpuTime,
     ranks: Vec<Rank<'a>>,
     slowest_rank: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -103,6 +122,7 @@ struct Finding {
     count: usize,
     blocked_ns: Nanos,
     saving_ns: Option<Nanos>,
+    saving_share: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     least_saving_ns: Option<Nanos>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -111,25 +131,68 @@ struct Finding {
     evidence: Evidence,
     origins: Vec<Origin>,
     remedy: String,
-    assumes: Option<&'static str>,
+    assumes: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    capture: Option<Capture>,
 }
 
 impl Finding {
-    fn new(finding: &explain::Finding) -> Self {
+    fn new(explanation: &Explanation, finding: &explain::Finding) -> Self {
         Self {
             cause: finding.cause,
             count: finding.count,
             blocked_ns: finding.blocked,
             saving_ns: finding.saving,
+            saving_share: finding.share,
             least_saving_ns: finding.saving_limits.map(|[least, _]| least),
             most_saving_ns: finding.saving_limits.map(|[_, most]| most),
             one_off: finding.one_off,
             evidence: finding.evidence,
             origins: origins(&finding.origins[..finding.origins.len().min(MOST_ORIGINS)]),
-            remedy: remedy(finding),
+            remedy: remedy(explanation, finding),
             assumes: assumption(finding),
+            capture: match &finding.detail {
+                Detail::Graph(found) if found.has_steps => Some(Capture {
+                    possible: found.calls.is_empty() && !found.steps_differ,
+                    steps_differ: found.steps_differ,
+                    prevented_by: found.calls.iter().take(MOST_ORIGINS).map(|it| it.location.to_string()).collect(),
+                }),
+                _ => None,
+            },
         }
     }
+}
+
+#[derive(Serialize)]
+struct Capture {
+    possible: bool,
+    steps_differ: bool,
+    prevented_by: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct SlowStep {
+    name: String,
+    number: usize,
+    start_ns: Nanos,
+    wall_ns: Nanos,
+    cause: Cause,
+}
+
+#[derive(Serialize)]
+struct GpuTime {
+    by_class: Vec<NamedTime>,
+    by_line: Vec<NamedTime>,
+}
+
+#[derive(Serialize)]
+struct NamedTime {
+    name: String,
+    time_ns: Nanos,
+}
+
+fn times_of(times: &[(impl ToString, Nanos)]) -> Vec<NamedTime> {
+    times.iter().take(MOST_ORIGINS).map(|(name, time)| NamedTime { name: name.to_string(), time_ns: *time }).collect()
 }
 
 #[derive(Serialize)]

@@ -3,15 +3,18 @@
 mod causes;
 mod json;
 mod places;
+mod remedies;
 mod story;
+mod tables;
 mod text;
 mod verdict;
 
-pub use causes::{assumption, remedy};
+pub use causes::assumption;
 pub use json::write_json;
+pub use remedies::remedy;
 pub use story::why;
 pub use text::{check_in_words, write_brief, write_text};
-pub use verdict::{at_least, headline, saving_in_words};
+pub use verdict::{at_least, basis, headline, saving_in_words};
 
 use crate::trace::Nanos;
 
@@ -20,6 +23,6 @@ use crate::trace::Nanos;
 pub struct Extras {
     /// The predicted wall time with some kernels' durations scaled.
     pub scaled_wall: Option<Nanos>,
-    /// List the blocked calls, and each step.
+    /// Leave nothing out, and list the blocked calls and each step.
     pub details: bool,
 }

@@ -14,6 +14,7 @@ impl fmt::Display for Location {
             Self::DataLoader => "the data loader".to_owned(),
             Self::CodeIn(Within::Place(place)) => place.to_string(),
             Self::AsleepIn(place) => format!("asleep in {place}"),
+            Self::Under { line, place } => format!("{} › {place}", line.short_place()),
             Self::GarbageCollection => "garbage collection".to_owned(),
             Self::InterpreterLock => "waiting for the interpreter lock".to_owned(),
             Self::CodeIn(within) => format!("other code in {within}"),

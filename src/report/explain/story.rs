@@ -27,12 +27,12 @@ pub fn why(trace: &Trace, explanation: &Explanation, span: SpanRef) -> Vec<Strin
             count => format!("all {count}"),
         };
         lines.push(match saving_in_words(explanation, finding) {
-            None => remedy(finding),
+            None => remedy(explanation, finding),
             _ if finding.likely_saving() == Some(Nanos::ZERO) => {
                 format!("Changing {which} and nothing else would save no time.")
             }
             Some((time, share)) => {
-                format!("{} Fixing {which} would save {time} ({share}, simulated).", remedy(finding))
+                format!("{} Fixing {which} would save {time} ({share}, simulated).", remedy(explanation, finding))
             }
         });
     }
@@ -177,6 +177,7 @@ fn order(because: Because) -> &'static str {
         Because::Rule(Rule::PeerCopy | Rule::DeviceWide) => "a plain peer copy is ordered against both devices",
         Because::Shared(Shared::CopyEngine) => "the copy engine was busy",
         Because::Shared(Shared::Multiprocessors) => "the multiprocessors were full",
+        Because::Shared(Shared::Loading) => "its code was loaded at this launch, which waits for every stream",
         Because::Shared(Shared::HardwareQueue) => "their streams share a hardware queue",
     }
 }

@@ -1,36 +1,42 @@
-//! The explanation that people read: the verdict, what to fix, then where the time went.
+//! The explanation that people read: the verdict, what to fix, then as much of where the time went as fits a screen.
 
 use std::io::{self, Write};
 
 use unicode_width::UnicodeWidthStr;
 
 use super::causes::{cost, holds_operations};
-use super::places::step_name;
-use super::verdict::percent;
-use super::{Extras, assumption, at_least, headline, remedy, saving_in_words, why};
-use crate::analysis::explain::{Bound, Cause, Explanation, Family, Finding, Idle, Origin, Shares};
+use super::verdict::{percent, time_of_share};
+use super::{Extras, assumption, at_least, basis, headline, remedy, saving_in_words};
+use crate::analysis::explain::{Bound, Cause, Explanation, Family, Finding};
 use crate::execution::Evidence;
-use crate::report::{Ink, Page, cut, fit, wrap};
+use crate::report::{Ink, Page, counted, cut, wrap};
 use crate::trace::{Check, Nanos, Trace, Verdict, printable};
 
+/// With the prompt after it, the report fits 40 rows.
+const MOST_LINES: usize = 39;
 const ORIGINS_SHOWN: usize = 3;
-const PATH_ROWS: usize = 6;
-const CALLS_SHOWN: usize = 20;
 const FAULTS_SHOWN: usize = 5;
+const SLOW_STEPS_SHOWN: usize = 3;
 
 /// The verdict and the top findings, for a command that has more to print.
 pub fn write_brief(explanation: &Explanation, page: Page, out: &mut dyn Write) -> io::Result<()> {
-    let mut writer = Writer::new(out, page, explanation);
+    let mut writer = Writer::new(page, explanation, false);
     writer.strong(&headline(explanation))?;
-    let worthwhile = explanation.findings.iter().filter(|finding| explanation.is_worthwhile(finding));
-    let (one_offs, steady): (Vec<_>, Vec<_>) = worthwhile.partition(|finding| finding.one_off);
+    basis(explanation).iter().try_for_each(|basis| writer.paragraph("", basis))?;
     // A wait that costs little today is still what people look for.
-    let waits = explanation.findings.iter().filter(|finding| {
-        finding.cause.family() == Family::Wait && !finding.one_off && !explanation.is_worthwhile(finding)
-    });
-    (1..=3)
-        .zip(steady.into_iter().chain(waits).chain(one_offs))
-        .try_for_each(|(number, finding)| writer.finding(number, finding))
+    let listed =
+        explanation.findings.iter().filter(|it| explanation.is_worthwhile(it) || (it.is_wait() && !it.one_off));
+    (1..=3).zip(listed).try_for_each(|(number, finding)| writer.finding(number, finding))?;
+    out.write_all(&writer.out)
+}
+
+/// How soon a part of the report gives way when room is short.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Need {
+    Always,
+    High,
+    Low,
+    OnlyInDetails,
 }
 
 pub fn write_text(
@@ -40,51 +46,77 @@ pub fn write_text(
     page: Page,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let wall = explanation.wall;
-    let mut writer = Writer::new(out, page, explanation);
-    writer.strong(&headline(explanation))?;
-    let range = trace.meta.kept.as_ref().and_then(|kept| kept.range.as_ref());
-    let range = range.map(|name| format!(" in \"{}\"", printable(name))).unwrap_or_default();
-    writer.paragraph("", &format!("{} · {} · {wall}{range}", printable(&trace.meta.title), trace.meta.source))?;
-    if let Some((steady, extent)) = explanation.steady().zip(explanation.covered().first()) {
-        let (before, after) = (steady.start - extent.start, extent.end - steady.end);
-        let outside = [(before, "start-up"), (after, "shut-down")].into_iter().filter(|&(time, _)| time >= wall / 100);
-        let outside: Vec<_> = outside.map(|(time, what)| format!("{time} of {what}")).collect();
-        writer.paragraph(
-            "",
-            &format!("Shares are of the steady {}, without {}.", steady.duration(), outside.join(" and ")),
-        )?;
-    }
-    if let Some(scaled) = extras.scaled_wall {
-        writer.heading(&format!(
-            "With the kernels scaled, a replay takes {scaled} ({} of the time).",
-            percent(scaled, wall)
-        ))?;
-    }
-    writer.faults(trace)?;
+    let mut parts: Vec<(Need, Vec<u8>)> = Vec::new();
+    let mut add = |need, write: &dyn Fn(&mut Writer) -> io::Result<()>| {
+        let mut writer = Writer::new(page, explanation, extras.details);
+        let is_wanted = need != Need::OnlyInDetails || extras.details;
+        if is_wanted { write(&mut writer).map(|()| parts.push((need, writer.out))) } else { Ok(()) }
+    };
+    let need = |is_needed: bool, need| if is_needed { need } else { Need::OnlyInDetails };
+    add(Need::Always, &|writer| writer.opening(trace, extras).and_then(|()| writer.faults(trace)))?;
     if !explanation.breakdown.ranks.is_empty() {
-        writer.findings()?;
-        writer.critical_path()?;
-        writer.breakdown(trace, extras.details)?;
+        let worthwhile = explanation.findings.iter().filter(|finding| explanation.is_worthwhile(finding));
+        let (one_offs, fixes): (Vec<_>, Vec<_>) = worthwhile.partition(|finding| finding.one_off);
+        for (number, &finding) in (1..).zip(fixes.iter().chain(&one_offs)) {
+            let title = match number {
+                1 if !finding.one_off => Some("What to fix (savings are simulated)"),
+                _ => (number == fixes.len() + 1).then_some("Once, at start-up (savings are simulated)"),
+            };
+            let need = match (finding.one_off, number) {
+                // A cost that is paid once matters little beside a loop.
+                (true, _) => need(explanation.per_step().is_none(), Need::High),
+                (_, 1) => Need::Always,
+                (_, 2 | 3) => Need::High,
+                _ => Need::Low,
+            };
+            add(need, &|writer| {
+                title.iter().try_for_each(|it| writer.heading(it)).and_then(|()| writer.finding(number, finding))
+            })?;
+        }
+        let (bound, has_loop) = (explanation.bound(), explanation.per_step().is_some());
+        add(if fixes.is_empty() { Need::Always } else { Need::High }, &|writer| writer.all_fixes(&fixes))?;
+        add(Need::High, &|writer| {
+            writer.slow_steps(trace, if extras.details { usize::MAX } else { SLOW_STEPS_SHOWN })
+        })?;
+        add(Need::Low, &|writer| writer.also_seen())?;
+        add(need(has_loop && matches!(bound, Bound::Gpu | Bound::Balanced), Need::High), &|writer| writer.gpu_work())?;
+        let is_unaccounted = explanation.findings.first().is_none_or(|first| first.cause == Cause::HostBound);
+        add(need(!has_loop || is_unaccounted, Need::High), &|writer| writer.critical_path())?;
+        let has_ranks = explanation.breakdown.ranks.len() > 1;
+        add(if has_ranks { Need::High } else { need(!has_loop, Need::Low) }, &|writer| {
+            writer.breakdown(trace, extras.details)
+        })?;
     }
-    if extras.details {
-        writer.blocked_calls(trace)?;
+    add(Need::OnlyInDetails, &|writer| writer.blocked_calls(trace))?;
+    add(Need::Always, &|writer| writer.caveats(trace))?;
+
+    let lines = |text: &[u8]| text.iter().filter(|&&byte| byte == b'\n').count();
+    let mut by_need: Vec<&mut (Need, Vec<u8>)> = parts.iter_mut().collect();
+    by_need.sort_by_key(|(need, _)| *need);
+    // Two lines are kept for saying that something was left out.
+    let (mut used, mut is_cut) = (2, false);
+    for (need, text) in by_need {
+        if *need != Need::Always && !extras.details && used + lines(text) > MOST_LINES {
+            is_cut = true;
+            text.clear();
+        }
+        used += lines(text);
     }
-    let mut notes = explanation.caveats.iter().map(ToString::to_string).chain(trace.meta.warnings.clone()).peekable();
-    if notes.peek().is_some() {
-        writer.heading("Caveats")?;
-    }
-    notes.try_for_each(|note| writer.paragraph("  - ", &printable(&note)))
+    parts.iter().try_for_each(|(_, text)| out.write_all(text))?;
+    if is_cut { writeln!(out, "\n{}", page.paint(Ink::Faint, "--details has more.")) } else { Ok(()) }
 }
 
-struct Writer<'a> {
-    out: &'a mut dyn Write,
+pub(super) struct Writer<'a> {
+    pub out: Vec<u8>,
     page: Page,
-    explanation: &'a Explanation,
+    pub explanation: &'a Explanation,
+    /// Nothing is left out for want of room.
+    details: bool,
 }
+
 impl<'a> Writer<'a> {
-    fn new(out: &'a mut dyn Write, page: Page, explanation: &'a Explanation) -> Self {
-        Self { out, page: Page { width: page.width.clamp(60, 100), ..page }, explanation }
+    fn new(page: Page, explanation: &'a Explanation, details: bool) -> Self {
+        Self { out: Vec::new(), page: Page { width: page.width.clamp(60, 100), ..page }, explanation, details }
     }
 
     /// `lead` starts the first line, and its width indents the others.
@@ -93,7 +125,7 @@ impl<'a> Writer<'a> {
         format!("{lead}{}", lines.join(&format!("\n{}", " ".repeat(lead.width()))))
     }
 
-    fn paragraph(&mut self, lead: &str, text: &str) -> io::Result<()> {
+    pub fn paragraph(&mut self, lead: &str, text: &str) -> io::Result<()> {
         writeln!(self.out, "{}", self.wrapped(lead, text))
     }
 
@@ -101,13 +133,13 @@ impl<'a> Writer<'a> {
         writeln!(self.out, "{}", self.page.paint(Ink::Strong, &self.wrapped("", text)))
     }
 
-    fn heading(&mut self, text: &str) -> io::Result<()> {
+    pub fn heading(&mut self, text: &str) -> io::Result<()> {
         writeln!(self.out)?;
         self.strong(text)
     }
 
     /// Figures, then as much of a name as fits.
-    fn row(&mut self, figures: &str, name: &str) -> io::Result<()> {
+    pub fn row(&mut self, figures: &str, name: &str) -> io::Result<()> {
         writeln!(self.out, "{figures}{}", cut(name, self.page.width.saturating_sub(figures.width())))
     }
 
@@ -129,44 +161,66 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    fn findings(&mut self) -> io::Result<()> {
-        let (explanation, wall) = (self.explanation, self.explanation.steady_wall());
-        let (fixes, others): (Vec<_>, Vec<_>) =
-            explanation.findings.iter().partition(|finding| explanation.is_worthwhile(finding));
-        let mut numbers = 1..;
-        for (one_off, title) in
-            [(false, "What to fix (savings are simulated)"), (true, "Once, at start-up (savings are simulated)")]
-        {
-            let mut findings = fixes.iter().filter(|finding| finding.one_off == one_off).peekable();
-            if findings.peek().is_some() {
-                self.heading(title)?;
-            }
-            findings.zip(&mut numbers).try_for_each(|(finding, number)| self.finding(number, finding))?;
+    fn opening(&mut self, trace: &Trace, extras: &Extras) -> io::Result<()> {
+        let (explanation, wall) = (self.explanation, self.explanation.wall);
+        self.strong(&headline(explanation))?;
+        let range = trace.meta.kept.as_ref().and_then(|kept| kept.range.as_ref());
+        let range = range.map(|name| format!(" in \"{}\"", printable(name))).unwrap_or_default();
+        let mut about = format!("{} · {} · {wall}{range}", printable(&trace.meta.title), trace.meta.source);
+        if let Some((steady, extent)) = explanation.steady().zip(explanation.covered().first()) {
+            let outside = [(steady.start - extent.start, "start-up"), (extent.end - steady.end, "shut-down")];
+            about.extend(
+                outside
+                    .iter()
+                    .filter(|&&(time, _)| time >= wall / 100)
+                    .map(|(time, what)| format!(" · {time} of {what}")),
+            );
         }
-        match explanation.saving_of_all {
+        [about].into_iter().chain(basis(explanation)).try_for_each(|line| self.paragraph("", &line))?;
+        extras.scaled_wall.iter().try_for_each(|&scaled| {
+            self.heading(&format!(
+                "With the kernels scaled, a replay takes {scaled} ({} of the time).",
+                percent(scaled, wall)
+            ))
+        })
+    }
+
+    fn all_fixes(&mut self, fixes: &[&Finding]) -> io::Result<()> {
+        let explanation = self.explanation;
+        let whole = if explanation.per_step().is_some() { "a step" } else { "the time" };
+        let best = fixes.iter().filter_map(|finding| finding.share.or(finding.share_limits.map(|[least, _]| least)));
+        match explanation.share_of_all.filter(|&all| all > 0.01 + best.fold(0.0, f64::max)) {
             _ if !explanation.is_reproduced() => {
-                self.heading("A replay doesn't reproduce this run, so no saving is predicted.")?
+                self.heading("A replay doesn't reproduce this run, so no saving is predicted.")
             }
-            _ if fixes.is_empty() && explanation.saving_of_all.is_none_or(|all| all <= wall / 100) => {
-                self.heading("No fix that can be replayed would save 1% of the time.")?;
-            }
-            Some(all) if fixes.len() != 1 || fixes[0].sure_saving().is_some_and(|only| all - only > wall / 100) => {
-                let lead = if fixes.is_empty() { "No fix alone would save 1% of the time. " } else { "" };
+            None if fixes.is_empty() => self.heading(&format!("Nothing that cuwhy can find would save 1% of {whole}.")),
+            None => Ok(()),
+            Some(all) => {
+                let lead =
+                    if fixes.is_empty() { format!("No fix alone would save 1% of {whole}. ") } else { String::new() };
+                let left = Nanos::rounded(explanation.unit().as_f64() * (1.0 - all));
+                let saving = format!("{}{}", at_least(explanation), time_of_share(explanation, all));
                 self.heading(&format!(
-                    "{lead}All fixes together would save {}{all}, leaving {} of {}.",
-                    at_least(explanation),
-                    explanation.wall - all,
-                    explanation.wall
-                ))?;
+                    "{lead}All fixes together would save {saving}, leaving {left} of {}.",
+                    explanation.unit()
+                ))
             }
-            _ => {}
         }
-        let mut others = others
-            .into_iter()
-            .filter(|finding| {
-                !finding.one_off && !matches!(finding.cause, Cause::LaunchBound | Cause::HostBound | Cause::GpuBound)
-            })
-            .peekable();
+    }
+
+    /// The steady findings that aren't worth fixing. Beside a loop, one that doesn't recur isn't worth a line either.
+    fn also_seen(&mut self) -> io::Result<()> {
+        let (explanation, details) = (self.explanation, self.details);
+        let recurs = |finding: &Finding| {
+            details || explanation.per_step().is_none_or(|steps| finding.count * 4 >= steps.count.max(8))
+        };
+        let is_listed = |it: &&Finding| {
+            !it.one_off
+                && !explanation.is_worthwhile(it)
+                && it.cause != Cause::LaunchBound
+                && it.cause.family() != Family::Work
+        };
+        let mut others = explanation.findings.iter().filter(is_listed).filter(|it| recurs(it)).peekable();
         if others.peek().is_some() {
             self.heading("Also seen")?;
         }
@@ -179,143 +233,47 @@ impl<'a> Writer<'a> {
             });
             let place = place.unwrap_or_default();
             let outcome = match saving_in_words(explanation, finding) {
-                _ if finding.likely_saving() == Some(Nanos::ZERO) => "Fixing only this would save nothing.".to_owned(),
+                _ if finding.likely_share() == Some(0.0) => "Fixing only this would save nothing.".to_owned(),
                 Some((time, _)) => format!("Fixing only this would save {time}."),
-                None => remedy(finding),
+                None => remedy(explanation, finding),
             };
             self.paragraph("  - ", &format!("{}: {}{place}. {outcome}", title(finding), cost(finding)))
         })
     }
 
     fn finding(&mut self, number: usize, finding: &Finding) -> io::Result<()> {
-        let (time, share) = saving_in_words(self.explanation, finding).unwrap_or_default();
-        let text = format!("{}: save {time} ({share}). {}.", title(finding), cost(finding));
-        self.paragraph(&format!("{number:>3}. "), &text)?;
-        for origin in finding.origins.iter().take(ORIGINS_SHOWN) {
-            self.row(&format!("     {:>8} {:>6}×  ", origin.time, origin.count), &origin.location.to_string())?;
-        }
-        if let Some(rest) = finding.origins.get(ORIGINS_SHOWN..).filter(|rest| !rest.is_empty()) {
-            let (time, count) =
-                (rest.iter().map(|it| it.time).sum::<Nanos>(), rest.iter().map(|it| it.count).sum::<usize>());
-            self.row(&format!("     {time:>8} {count:>6}×  "), "elsewhere")?;
-        }
-        self.paragraph("     ", &remedy(finding))?;
-        assumption(finding).iter().try_for_each(|assumes| self.paragraph("     ", &format!("Assumes {assumes}.")))
-    }
-
-    fn critical_path(&mut self) -> io::Result<()> {
-        let path = self.explanation.steady_path.as_ref().unwrap_or(&self.explanation.critical_path);
-        let wall = self.explanation.steady_wall();
-        self.heading("Critical path")?;
-        let causes = path.by_cause.iter().map(|share| (share.cause, share.time)).filter(|&(_, time)| time > wall / 200);
-        let causes: Vec<_> =
-            causes.map(|(cause, time)| format!("{cause} {}", percent(time, wall)).replace(' ', "\u{a0}")).collect();
-        self.paragraph("  ", &causes.join(" · "))?;
-        let mut rows: Vec<(&str, &Origin)> =
-            path.on_gpu.iter().map(|it| ("GPU ", it)).chain(path.on_host.iter().map(|it| ("host", it))).collect();
-        rows.sort_by_key(|(_, origin)| std::cmp::Reverse(origin.time));
-        let mut rest = wall;
-        for (side, origin) in rows.into_iter().take(PATH_ROWS).filter(|(_, origin)| origin.time > wall / 100) {
-            rest -= origin.time;
-            self.row(
-                &format!("  {:>8} {:>4}  {side}  ", origin.time, percent(origin.time, wall)),
-                &origin.location.to_string(),
-            )?;
-        }
-        if rest > Nanos::ZERO {
-            self.row(&format!("  {rest:>8} {:>4}        ", percent(rest, wall)), "the rest")?;
-        }
-        let own_work =
-            self.explanation.findings.iter().filter(|it| matches!(it.cause, Cause::HostBound | Cause::GpuBound));
-        let largest = own_work
-            .max_by_key(|finding| finding.blocked)
-            .filter(|_| matches!(self.explanation.bound(), Bound::Gpu | Bound::Host));
-        largest.map_or(Ok(()), |finding| self.paragraph("  ", &remedy(finding)))
-    }
-
-    fn breakdown(&mut self, trace: &Trace, every_step: bool) -> io::Result<()> {
         let explanation = self.explanation;
-        let breakdown = &explanation.breakdown;
-        let any = |of: fn(&Shares) -> Nanos| breakdown.ranks.iter().any(|rank| of(&rank.whole) > Nanos::ZERO);
-        let mut columns: Vec<Column> = vec![("compute", |it| it.compute), ("copy", |it| it.copy)];
-        if any(|it| it.exposed_communication + it.overlapped_communication) {
-            columns.extend::<[Column; 2]>([
-                ("comm", |it| it.exposed_communication),
-                ("(hidden)", |it| it.overlapped_communication),
-            ]);
-        }
-        if any(|it| it.unrecorded) {
-            columns.push(("untraced", |it| it.unrecorded));
-        }
-        columns.push(("idle", |it| it.idle.total()));
-        let heads: String = columns.iter().map(|(name, _)| format!("  {name}")).collect();
-        writeln!(self.out, "\n{:<24}{:>9}{heads}", "GPU time", "total")?;
-        let focus = breakdown.slowest().unwrap_or(&breakdown.ranks[0]);
-        // The steps and idle reasons that follow are the last row's.
-        for rank in breakdown.ranks.iter().filter(|rank| !std::ptr::eq(*rank, focus)) {
-            self.shares(&rank.name.to_string(), &rank.whole, &columns)?;
-        }
-        let mark = if breakdown.has_straggler() { ", slowest" } else { "" };
-        self.shares(&format!("{}{mark}", focus.name), &focus.whole, &columns)?;
-        let steps = explanation.steps_of(focus.process);
-        let mut steady: Vec<usize> = (0..steps.len()).filter(|&index| !steps[index].warm_up).collect();
-        steady.sort_by_key(|&index| steps[index].time.duration());
-        if every_step || steps.len() <= 3 {
-            steps
-                .iter()
-                .zip(&focus.steps)
-                .try_for_each(|(step, shares)| self.shares(&step_name(trace, step), shares, &columns))?;
-        } else if let [.., longest] = steady[..] {
-            self.shares(
-                &format!("median of {} steps", steady.len()),
-                &focus.steps[steady[steady.len() / 2]],
-                &columns,
-            )?;
-            self.shares("longest step", &focus.steps[longest], &columns)?;
-        }
-        let mut reasons = idle_reasons(&focus.whole.idle).to_vec();
-        reasons.retain(|&(_, time)| time > focus.whole.total() / 200);
-        reasons.sort_by_key(|&(_, time)| std::cmp::Reverse(time));
-        let reasons: Vec<_> =
-            reasons.iter().map(|(reason, time)| format!("{} {reason}", percent(*time, focus.whole.total()))).collect();
-        if !reasons.is_empty() {
-            let whose = if breakdown.ranks.len() > 1 { format!(" on {}", focus.name) } else { String::new() };
-            self.paragraph(&format!("  Idle{whose}: "), &reasons.join(", "))?;
-        }
-        if steps.first().is_some_and(|step| step.is_detected()) {
-            self.paragraph("  ", "Steps were found from the repeating sequence of GPU work.")?;
-        }
-        Ok(())
-    }
-
-    fn shares(&mut self, name: &str, shares: &Shares, columns: &[Column]) -> io::Result<()> {
-        let cells: String = columns
-            .iter()
-            .map(|(head, of)| format!("  {:>1$}", percent(of(shares), shares.total()), head.len()))
-            .collect();
-        writeln!(self.out, "  {}{:>9}{cells}", fit(name, 22), shares.total())
-    }
-
-    fn blocked_calls(&mut self, trace: &Trace) -> io::Result<()> {
-        let explanation = self.explanation;
-        let mut calls: Vec<_> = explanation.blocked_calls(trace).collect();
-        calls.sort_by_key(|&(_, time)| std::cmp::Reverse(time));
-        match calls.len() {
-            0 => self.heading("No call blocked.")?,
-            1..=CALLS_SHOWN => self.heading("Blocked calls")?,
-            count => self.heading(&format!("The {CALLS_SHOWN} longest of {count} blocked calls (--json has all)"))?,
-        }
-        calls.truncate(CALLS_SHOWN);
-        calls.sort_by_key(|&(call, _)| trace.span(call).time.start);
-        let origin = trace.extent().map_or(Nanos::ZERO, |extent| extent.start);
-        for (call, _) in calls {
-            let mut lead = format!("  {:>8}  ", trace.span(call).time.start - origin);
-            for line in why(trace, explanation, call).iter().take(2) {
-                self.paragraph(&lead, line)?;
-                lead = " ".repeat(lead.width());
+        let outcome = match saving_in_words(explanation, finding) {
+            Some((time, share)) => format!("save {time} ({share})"),
+            None => format!("{} of the critical path", percent(finding.on_path, explanation.steady_wall())),
+        };
+        // In a loop, each origin is given by its share, since its total says little.
+        let is_brief = explanation.per_step().is_some() && !finding.one_off && !self.details;
+        let cost = if is_brief { String::new() } else { format!(" In all, {}.", cost(finding)) };
+        self.paragraph(&format!("{number:>3}. "), &format!("{}: {outcome}.{cost}", title(finding)))?;
+        let (shown, rest) = finding.origins.split_at(finding.origins.len().min(ORIGINS_SHOWN));
+        let shown = shown.iter().map(|origin| (origin.time, origin.count, origin.location.to_string()));
+        let (time, count) =
+            rest.iter().fold((Nanos::ZERO, 0), |sum, origin| (sum.0 + origin.time, sum.1 + origin.count));
+        let rest = (!rest.is_empty() && !is_brief).then(|| (time, count, counted(rest.len() as u64, "other place")));
+        for (time, count, name) in shown.chain(rest) {
+            match is_brief {
+                true if finding.blocked == Nanos::ZERO => self.row("           ", &name)?,
+                true => self.row(&format!("     {:>4}  ", percent(time, finding.blocked)), &name)?,
+                false => self.row(&format!("     {time:>8} {count:>6}×  "), &name)?,
             }
         }
-        Ok(())
+        let assumes = assumption(finding).map(|assumes| format!(" Assumes {assumes}.")).unwrap_or_default();
+        self.paragraph("     ", &(remedy(explanation, finding) + &assumes))
+    }
+
+    fn caveats(&mut self, trace: &Trace) -> io::Result<()> {
+        let caveats = self.explanation.caveats.iter().map(ToString::to_string);
+        let mut notes = caveats.chain(trace.meta.warnings.clone()).peekable();
+        if notes.peek().is_some() {
+            self.heading("Caveats")?;
+        }
+        notes.try_for_each(|note| self.paragraph("  - ", &printable(&note)))
     }
 }
 
@@ -325,21 +283,8 @@ pub fn check_in_words(check: &Check) -> String {
     if check.verdict == Verdict::Hazard { message.into_owned() } else { format!("{message} (line {})", check.line) }
 }
 
-type Column = (&'static str, fn(&Shares) -> Nanos);
-
 fn title(finding: &Finding) -> String {
     let likely = if finding.evidence == Evidence::Inferred { " (likely)" } else { "" };
     let once = if finding.one_off && finding.cause != Cause::ModuleLoad { " at start-up" } else { "" };
     format!("{}{once}{likely}", finding.cause)
-}
-
-fn idle_reasons(idle: &Idle) -> [(&'static str, Nanos); 6] {
-    [
-        ("waiting for the host", idle.host),
-        ("waiting for the host after a sync", idle.after_sync),
-        ("start latency", idle.latency),
-        ("waiting for another GPU", idle.other_device),
-        ("unknown", idle.unknown),
-        ("before and after all work", idle.no_work),
-    ]
 }

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use crate::analysis::explain::{Caveat, Explanation, Finding, Lacking, Location, Verdict};
-use crate::trace::Nanos;
+use crate::analysis::explain::{Cause, Caveat, Explanation, Finding, Lacking, Mostly, Verdict};
+use crate::report::{counted, cut};
+use crate::trace::{Interval, Nanos};
 
 /// In the first line. The critical path's table has more of the name.
 const LONGEST_NAME: usize = 40;
@@ -13,36 +14,69 @@ pub(super) fn percent(part: Nanos, whole: Nanos) -> String {
 }
 
 pub fn headline(explanation: &Explanation) -> String {
-    let share = |time: &Nanos| percent(*time, explanation.steady_wall());
-    let mostly = |location: &Option<Location>| match location.as_ref().map(Location::to_string) {
-        Some(name) if name.chars().count() > LONGEST_NAME => {
-            format!(", mostly {}…", name.chars().take(LONGEST_NAME).collect::<String>())
-        }
-        Some(name) => format!(", mostly {name}"),
+    let share = |share: &f64| crate::trace::percent(*share);
+    let lower = |cause: &Cause| cause.in_a_sentence();
+    let mostly = |mostly: &Option<Mostly>| match mostly {
+        Some(Mostly::Cause(cause)) => format!(", above all for {}", lower(cause)),
+        Some(Mostly::In(location)) => format!(", mostly {}", cut(&location.to_string(), LONGEST_NAME)),
         None => String::new(),
     };
+    let whole = if explanation.per_step().is_some() { "a step" } else { "the time" };
     match &explanation.verdict {
         Verdict::NoGpuWork => "There is no GPU work to explain.".to_owned(),
         Verdict::Waits { above_all, saving } => {
-            let (at_least, cause) = (at_least(explanation), above_all.to_string().to_lowercase());
-            format!("Bound by waits, which cost {at_least}{} of the time: above all {cause}.", share(saving))
+            format!(
+                "Bound by waits, which cost {}{} of {whole}: above all {}.",
+                at_least(explanation),
+                share(saving),
+                lower(above_all)
+            )
         }
         Verdict::Unrecorded { on_gpu } => {
             format!("Bound by what the trace lacks: GPU work is only {} of the critical path.", share(on_gpu))
         }
+        Verdict::Slowed { by, on_path } => format!("Slowed by {}, for {} of {whole}.", lower(by), share(on_path)),
         Verdict::SmallOperations { gaps } => {
             format!("GPU-bound, by many small operations: the gaps between them are {}.", share(gaps))
         }
         Verdict::Copies { on_gpu } => {
             format!("GPU-bound: its work is {} of the critical path, mostly copies.", share(on_gpu))
         }
+        Verdict::Gpu { on_gpu, mostly: Some(Mostly::Cause(cause)) } => {
+            format!("GPU-bound: its work is {} of the critical path, with {}.", share(on_gpu), lower(cause))
+        }
         Verdict::Gpu { on_gpu, mostly: top } => {
             format!("GPU-bound: its work is {} of the critical path{}.", share(on_gpu), mostly(top))
         }
-        Verdict::Host { on_host, mostly: top } => {
-            format!("Host-bound: the host is {} of the critical path{}.", share(on_host), mostly(top))
+        Verdict::Host { gpu_idle, mostly: top } => {
+            format!("Host-bound: the GPU is idle for {} of {whole}{}.", share(gpu_idle), mostly(top))
+        }
+        Verdict::Balanced { host_busy, gpu_busy } => {
+            format!(
+                "Balanced: the host works for {} of {whole}, and the GPU for {}.",
+                share(host_busy),
+                share(gpu_busy)
+            )
         }
     }
+}
+
+/// What the shares and savings are of, where that isn't simply the whole trace.
+pub fn basis(explanation: &Explanation) -> Option<String> {
+    let length = |recorded: Nanos, unrecorded: Option<Nanos>| match unrecorded {
+        Some(unrecorded) if (recorded - unrecorded).share_of(recorded) >= 0.01 => {
+            format!("about {unrecorded} without the recorder, which made it {recorded}")
+        }
+        _ => recorded.to_string(),
+    };
+    if let Some(times) = explanation.per_step() {
+        let steps = counted(times.count as u64, "steady step");
+        return Some(format!("A step takes {} (mean of {steps}).", length(times.mean, times.unrecorded)));
+    }
+    let steady = explanation.steady().map(Interval::duration);
+    let what = if steady.is_some() { "Without start-up and shut-down, the run" } else { "The run" };
+    let is_news = steady.is_some() || explanation.unit().share_of(explanation.wall) < 0.99;
+    is_news.then(|| format!("{what} takes {}.", length(explanation.steady_wall(), explanation.unrecorded)))
 }
 
 /// The words before a saving of several fixes.
@@ -50,16 +84,27 @@ pub fn at_least(explanation: &Explanation) -> &'static str {
     if explanation.has_unknown_rate() { "at least " } else { "" }
 }
 
+/// A share of the steady stretch as a time, such as "2.00 ms a step".
+pub(super) fn time_of_share(explanation: &Explanation, share: f64) -> String {
+    let each = if explanation.per_step().is_some() { " a step" } else { "" };
+    format!("{}{each}", Nanos::rounded(explanation.unit().as_f64() * share))
+}
+
 /// The saving as a time and as a share, such as "2.00 ms" and "50%". An unknown one is given by its limits.
 pub fn saving_in_words(explanation: &Explanation, finding: &Finding) -> Option<(String, String)> {
-    let base = explanation.base_of(finding);
-    let share = |saving| percent(saving, base);
-    let (time, share) = match finding.saving_limits {
-        Some([Nanos::ZERO, most]) => (format!("up to {most}"), share(most)),
-        Some([least, most]) => (format!("{least} to {most}"), format!("{} to {}", share(least), share(most))),
-        None => (finding.saving?.to_string(), share(finding.saving?)),
+    let in_words = |saving: Nanos, share: f64| match finding.one_off {
+        true => (saving.to_string(), percent(saving, explanation.wall)),
+        false => (time_of_share(explanation, share), crate::trace::percent(share)),
     };
-    Some((time, if base == explanation.steady_wall() { share } else { format!("{share} of the whole run") }))
+    let (time, share) = match finding.saving_limits.zip(finding.share_limits) {
+        Some((savings, shares)) => match [0, 1].map(|side| in_words(savings[side], shares[side])) {
+            [_, most] if savings[0] == Nanos::ZERO => (format!("up to {}", most.0), most.1),
+            [least, most] => (format!("{} to {}", least.0, most.0), format!("{} to {}", least.1, most.1)),
+        },
+        None => in_words(finding.saving?, finding.share?),
+    };
+    let is_of_run = finding.one_off && explanation.steady().is_some();
+    Some((time, if is_of_run { format!("{share} of the whole run") } else { share }))
 }
 
 impl fmt::Display for Caveat {
@@ -140,6 +185,9 @@ impl fmt::Display for Caveat {
             }
             Self::IndependentThreads => {
                 write!(f, "Threads that run at the same time are replayed as if none waited for another.")
+            }
+            Self::OtherProcesses(count) => {
+                write!(f, "{count} processes had the GPU open. While another has work, they take turns on it.")
             }
             Self::Communication => {
                 write!(f, "Communication includes waiting for other ranks, and replays keep its duration.")

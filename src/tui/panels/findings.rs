@@ -9,7 +9,7 @@ use super::why::waiting;
 use crate::analysis::explain::{Explanation, Finding};
 use crate::execution::Evidence;
 use crate::report::counted;
-use crate::report::explain::{assumption, at_least, headline, remedy, saving_in_words};
+use crate::report::explain::{assumption, at_least, basis, headline, remedy, saving_in_words};
 use crate::trace::Nanos;
 use crate::tui::state::View;
 use crate::tui::theme::Role;
@@ -54,7 +54,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, view: &View) -> (DrawnRows, usize) 
     prose.lines.extend((area.height > 10).then(Line::default));
     match findings.get(current) {
         Some(finding) => {
-            prose.hanging("fix      ", Role::Faint, &remedy(finding), Role::Plain);
+            prose.hanging("fix      ", Role::Faint, &remedy(explanation, finding), Role::Plain);
             for (rank, origin) in finding.origins.iter().take(5).enumerate() {
                 let place = format!("{} ({}, {})", origin.location, counted(origin.count as u64, "time"), origin.time);
                 prose.hanging(if rank == 0 { "where    " } else { "         " }, Role::Faint, &place, Role::Plain);
@@ -65,6 +65,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, view: &View) -> (DrawnRows, usize) 
         }
         None => prose.paragraph(&format!("No findings. {}", headline(explanation)), Role::Plain),
     }
+    basis(explanation).iter().for_each(|basis| prose.paragraph(basis, Role::Faint));
     if let Some(all @ Nanos(1..)) = explanation.saving_of_all {
         let (at_least, wall) = (at_least(explanation), explanation.wall);
         prose.paragraph(&format!("All fixes together save {at_least}{all} of {wall} (simulated)."), Role::Good);

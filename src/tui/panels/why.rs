@@ -10,7 +10,7 @@ use super::details::{chain, queued, work_launched};
 use super::findings::headline_of;
 use super::host;
 use crate::analysis::overlap::{Gpu, Host, Split};
-use crate::report::explain::{check_in_words, headline, why};
+use crate::report::explain::{basis, check_in_words, headline, why};
 use crate::report::{counted, cut};
 use crate::timeline::{Class, Viewport};
 use crate::trace::{Check, Interval, Nanos, Place, Source, SpanRef, Verdict, percent};
@@ -175,13 +175,10 @@ fn about_run(canvas: &Canvas, prose: &mut Prose, view: &View) {
     match pane.explanation() {
         Some(explanation) => {
             prose.paragraph(&headline(explanation), Role::Strong);
-            let mut fixes: Vec<_> = explanation.findings.iter().filter(|it| explanation.is_worthwhile(it)).collect();
-            // What every step pays matters more than a larger cost that is paid once.
-            fixes.sort_by_key(|finding| finding.one_off);
-            prose.lines.extend(fixes.into_iter().take(2).map(|finding| headline_of(canvas, explanation, finding)));
-            if let Some(steady) = explanation.steady() {
-                let bases = format!("Shares above are of the steady {}; below, of the whole run.", steady.duration());
-                prose.paragraph(&bases, Role::Faint);
+            let fixes = explanation.findings.iter().filter(|it| explanation.is_worthwhile(it));
+            prose.lines.extend(fixes.take(2).map(|finding| headline_of(canvas, explanation, finding)));
+            if let Some(basis) = basis(explanation) {
+                prose.paragraph(&format!("{basis} Shares below are of the whole run."), Role::Faint);
             }
         }
         None => prose.paragraph(waiting(view), Role::Faint),
