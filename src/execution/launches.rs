@@ -48,6 +48,14 @@ impl SiteKey {
     }
 }
 
+/// What tells one launch from another.
+#[derive(Clone, Copy, PartialEq)]
+enum By {
+    Site,
+    Both,
+    Kernel,
+}
+
 /// The calls that gave a part's GPUs work.
 pub struct Launches<'a> {
     trace: &'a Trace,
@@ -81,11 +89,14 @@ impl<'a> Launches<'a> {
 
     /// Each step's first and last launch.
     pub fn steps(&self) -> Vec<[CallIndex; 2]> {
-        let find = |by_kernel| loops::boundaries(&self.symbols(by_kernel), |launches| self.share(launches));
-        // Sites don't change with the batch's shape, as kernels do. But one site can launch all of a step's kernels.
-        let by_site = if self.sites.is_empty() { Vec::new() } else { find(false) };
-        let by_kernel = by_site.windows(2).all(|step| step[1] - step[0] == 1).then(|| find(true));
-        let boundaries = by_kernel.filter(|found| !found.is_empty()).unwrap_or(by_site);
+        // Sites don't change with the batch's shape, as kernels do. But one site can launch all of a step's kernels, and
+        // code that is compiled anew in each step has new sites.
+        let find = |by| loops::boundaries(&self.symbols(by), |launches| self.share(launches));
+        let by_site = if self.sites.is_empty() { Vec::new() } else { find(By::Site) };
+        let is_one_site = by_site.windows(2).all(|step| step[1] - step[0] == 1);
+        let others =
+            [By::Both, By::Kernel].into_iter().skip(usize::from(self.sites.is_empty())).filter(|_| is_one_site);
+        let boundaries = others.map(find).find(|found| !found.is_empty()).unwrap_or(by_site);
         let (first, together) =
             self.round_of_streams(&boundaries).or_else(|| self.between_pauses(&boundaries)).unwrap_or((0, 1));
         let boundaries: Vec<usize> = boundaries.into_iter().skip(first).step_by(together).collect();
@@ -94,12 +105,13 @@ impl<'a> Launches<'a> {
     }
 
     /// Kernels count by name, since their grids may change from step to step.
-    fn symbols(&self, by_kernel: bool) -> Vec<u32> {
+    fn symbols(&self, by: By) -> Vec<u32> {
         let mut known = HashMap::default();
         let symbol = |&call: &CallIndex| {
             let call = self.joined.call(call);
-            let (site, work) = (self.site(call), &self.joined.operations[call.operations.start as usize]);
-            let kernel = (by_kernel || site.is_none()).then(|| self.trace.labels.get(work.label).name);
+            let (site, work) =
+                (self.site(call).filter(|_| by != By::Kernel), &self.joined.operations[call.operations.start as usize]);
+            let kernel = (by != By::Site || site.is_none()).then(|| self.trace.labels.get(work.label).name);
             let next = known.len() as u32;
             *known.entry((site.map(|site| site.hash), kernel)).or_insert(next)
         };

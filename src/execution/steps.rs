@@ -18,7 +18,6 @@ const WARM_UP: i64 = 3;
 /// Libraries load in a program's first step, and optimisers and graph captures set up in the next two. Where steps
 /// aren't marked, the trace likely has those, so less slowness shows it.
 const FIRST_STEPS: (usize, f64) = (3, 1.5);
-const DWARFS: i64 = 10;
 /// Without a loop, start-up and shut-down are set apart only if the rest is no more than this share of the run.
 const MOSTLY_STEADY: f64 = 0.9;
 
@@ -56,7 +55,7 @@ pub struct Steady {
     /// It starts where a warm-up step's work ends.
     pub follows_step: bool,
     /// It is made of whole steps, and of nothing else.
-    is_loop: bool,
+    pub is_loop: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -90,6 +89,11 @@ impl Steps {
                     .flat_map(|(part, launches)| of_part(joined, part, launches, &marks))
                     .collect()
             };
+            // The same work done once more after a long pause, such as for a checkpoint, is part of shut-down.
+            let last_tenth = steps.len() - steps.len() / 10;
+            steps.truncate(
+                steps[last_tenth..].iter().position(dwarfs_middle(&steps)).map_or(steps.len(), |at| last_tenth + at),
+            );
             steps.iter_mut().zip(1..).for_each(|(step, number)| step.number = number);
             let warm_ups = warm_ups(&steps);
             steps[..warm_ups].iter_mut().for_each(|step| step.warm_up = true);
@@ -161,16 +165,20 @@ fn usual_step(steps: &[Step]) -> Nanos {
     Nanos::median(steps.iter().map(|step| step.time.duration())).unwrap_or_default()
 }
 
+/// Whether a step that was found is so much longer than any in the middle of the loop that it is no step at all.
+fn dwarfs_middle(steps: &[Step]) -> impl Fn(&Step) -> bool + use<> {
+    let middle = &steps[steps.len() / 10..steps.len() - steps.len() / 10];
+    let longest = middle.iter().map(|step| step.time.duration()).max().unwrap_or_default();
+    move |step| step.is_detected() && step.time.duration() / 10 > longest
+}
+
 fn warm_ups(steps: &[Step]) -> usize {
     let usual = usual_step(steps);
     let mut first = steps.iter().take(FIRST_STEPS.0.min(steps.len() / 2));
     let is_slow = |step: &Step| step.is_detected() && step.time.duration().share_of(usual) > FIRST_STEPS.1;
     let known = first.rposition(is_slow).map_or(0, |last| last + 1);
-    // Where the steps are turns of an inner loop, start-up reaches further. It then dwarfs every later step.
-    let (early, later) = steps.split_at(steps.len() / 10);
-    let longest_later = later.iter().map(|step| step.time.duration()).max().unwrap_or_default();
-    let dwarfs = |step: &Step| step.is_detected() && step.time.duration() / DWARFS > longest_later;
-    let known = known.max(early.iter().rposition(dwarfs).map_or(0, |last| last + 1));
+    // Where the steps are turns of an inner loop, start-up reaches further.
+    let known = known.max(steps[..steps.len() / 10].iter().rposition(dwarfs_middle(steps)).map_or(0, |last| last + 1));
     known + steps[known..].iter().take_while(|step| step.time.duration() / WARM_UP > usual).count()
 }
 

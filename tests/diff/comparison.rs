@@ -42,6 +42,8 @@ fn steps_are_found_however_they_are_marked_and_however_far_the_host_runs_ahead()
 fn the_same_work_in_smaller_unmarked_pieces_is_not_faster() {
     let unmarked = Training { mark: None, ..TRAINING };
     let found = compare(unmarked.run(&[4.0; 10]), unmarked.run(&[2.0; 20]));
+    assert_eq!((found.basis, found.wall.change.verdict), (Basis::LoopStep, Verdict::Same));
+    let found = compare(unmarked.run(&[4.0; 10]), unmarked.run(&[2.5; 16]));
     assert_eq!((found.basis, found.wall.change.verdict), (Basis::Whole, Verdict::Inconclusive));
 }
 

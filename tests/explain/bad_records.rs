@@ -119,6 +119,7 @@ fn repeated_ids_in_a_file_change_nothing() {
             piece.replace_range(..id_length(piece), &other[..id_length(other)]);
         }
         let damaged = explain(&damaged);
-        assert!(changes(&sound, &damaged).is_empty() && counted(&damaged) > 20, "{seed}: {:?}", damaged.caveats);
+        assert_eq!(changes(&sound, &damaged), [""; 0], "seed {seed}");
+        assert!(counted(&damaged) > 20, "{seed}: {:?}", damaged.caveats);
     }
 }

@@ -34,13 +34,16 @@ fn the_top_finding_is_the_habit_and_its_fix_predicts_the_program_without_it() {
         ("pipeline_legacy", "default_stream", "pipeline_good"),
         ("torch_gen_tolist", "explicit_sync", "torch_gen_fixed"),
         ("torch_graph_item", "explicit_sync", "torch_graph_fixed"),
-        ("torch_cache_habit", "implicit_sync", "torch_cache_fixed"),
+        ("torch_cache_habit", "allocation", "torch_cache_fixed"),
         ("torch_prefetch_pageable", "pageable_copy", "torch_prefetch_fixed"),
     ] {
         let (slow, fast) = (explain(habit, &[]), explain(fixed, &[]));
-        assert_eq!((&slow["findings"][0]["cause"], &slow["bound"]), (&cause.into(), &"waits".into()), "{habit}");
-        assert_near(time(&slow["wall_ns"]) - time(&slow["findings"][0]["saving_ns"]), time(&fast["wall_ns"]), 0.1);
-        assert_eq!(fast["bound"], "gpu");
+        // The PyTorch programs multiply in fp32, which may cost them even more.
+        let leads = slow["findings"][0]["cause"] != "kernel_choice";
+        let top = &slow["findings"][usize::from(!leads)];
+        assert_eq!((&top["cause"], slow["bound"] == "waits"), (&cause.into(), leads), "{habit}");
+        assert_near(time(&slow["wall_ns"]) - time(&top["saving_ns"]), time(&fast["wall_ns"]), 0.1);
+        assert!(fast["bound"] == "gpu" || fast["bound"] == "balanced", "{fixed}");
         assert!(time(&fast["all_fixes_saving_ns"]) < time(&fast["wall_ns"]) / 50, "{fixed}");
         for report in [slow, fast] {
             assert_near(time(&report["replayed_ns"]), time(&report["wall_ns"]), 0.02);

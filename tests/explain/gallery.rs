@@ -17,12 +17,13 @@ fn simulated(name: &str) -> Trace {
 fn each_gets_the_verdict_and_the_first_fix_that_its_answer_gives() {
     for (name, bound, fix) in [
         ("cublas-dot", Bound::Waits, Some(Cause::ImplicitSync)),
-        ("cublas-dot-on-device", Bound::Gpu, None),
+        ("cublas-dot-on-device", Bound::Balanced, None),
         ("device-filling", Bound::Gpu, None),
         ("free-in-thread", Bound::Gpu, None),
         ("free-locks-driver", Bound::Waits, Some(Cause::ImplicitSync)),
         ("free-stalls", Bound::Waits, Some(Cause::ImplicitSync)),
         ("full-queue", Bound::Gpu, None),
+        ("host-function", Bound::Waits, Some(Cause::HostFunction)),
         ("launch-blocking", Bound::Waits, Some(Cause::ImplicitSync)),
         ("legacy-barrier", Bound::Waits, Some(Cause::DefaultStream)),
         ("many-streams", Bound::Gpu, None),

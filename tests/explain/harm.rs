@@ -148,7 +148,7 @@ pub fn changes(sound: &Explanation, damaged: &Explanation) -> Vec<String> {
     for finding in sound.findings.iter().chain(&damaged.findings) {
         let share = |of: &Explanation| {
             let same = of.findings.iter().find(|it| (it.cause, it.one_off) == (finding.cause, finding.one_off));
-            same.and_then(|it| Some(it.likely_saving()?.share_of(of.base_of(it)))).unwrap_or(0.0)
+            same.and_then(|it| it.likely_share()).unwrap_or(0.0)
         };
         compare(format!("{:?}", (finding.cause, finding.one_off)), both.map(share));
     }

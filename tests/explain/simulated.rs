@@ -145,7 +145,9 @@ fn a_scenarios_fix_predicts_the_scenario_that_is_written_well() {
         assert_near(explanation.wall - top.saving.unwrap(), good, 0.03);
         match line {
             Some(line) => assert!(top.origins.iter().all(|origin| origin.location.line().unwrap() % 4 == line % 4)),
-            None => assert!(remedy(top).starts_with(r#"Declare "input" and "output" as Pinned. Then sync"#)),
+            None => {
+                assert!(remedy(&explanation, top).starts_with(r#"Declare "input" and "output" as Pinned. Then sync"#))
+            }
         }
     }
 }

@@ -120,6 +120,12 @@ pub fn assert_adds_up(explanation: &Explanation) {
         assert_eq!(rank.whole.total(), explanation.steady_wall());
     }
     let savings: Vec<_> = explanation.findings.iter().map(Finding::likely_saving).collect();
-    assert!(savings.is_sorted_by(|a, b| a >= b));
+    assert!(explanation.findings.is_sorted_by_key(|finding| finding.one_off));
+    // Host time gives way to a wait without which it would be hidden.
+    let ranked = explanation
+        .findings
+        .iter()
+        .filter(|finding| !finding.one_off && !matches!(finding.cause, Cause::HostCode | Cause::LaunchBound));
+    assert!(ranked.filter_map(Finding::likely_share).is_sorted_by(|a, b| a + 1e-6 >= *b));
     assert!(savings.into_iter().flatten().all(|saving| (Nanos::ZERO..=explanation.wall).contains(&saving)));
 }

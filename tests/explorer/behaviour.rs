@@ -85,7 +85,7 @@ fn it_opens_after_an_upload_of_weights_and_says_what_its_shares_are_of() {
     sketch.add(HOST, plain("cudaLaunchKernel", Kind::Call), 1, 3_000_000, 3_000_005);
     sketch.add(stream(1), plain("weights", Kind::Kernel), 1, 3_000_010, 3_000_500);
     sketch.add(stream(1), plain("the work", Kind::Kernel), 0, 9_000_000, 9_010_000);
-    Screen::of(sketch.finish()).shows("the work  10.0 ms").shows("Shares above are of the steady");
+    Screen::of(sketch.finish()).shows("the work  10.0 ms").shows("Without start-up and shut-down");
 }
 
 #[test]
@@ -112,7 +112,9 @@ fn a_prediction_does_not_call_an_imported_traces_unknown_host_time_idle() {
         sketch.add(stream(1), plain("work", Kind::Kernel), id, at + 6, at + 500);
         sketch.add(HOST, plain("cudaDeviceSynchronize", Kind::Call), id + 10, at + 10, at + 502);
     }
-    Screen::of(sketch.finish()).resize(160, 40).press("i").shows("Predicted").lacks("idle");
+    let mut screen = Screen::of(sketch.finish());
+    screen.resize(160, 40).press("i").shows("Predicted");
+    assert!(!screen.text().replace("the GPU is idle", "").contains("idle"));
 }
 
 #[test]

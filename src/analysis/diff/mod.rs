@@ -33,7 +33,7 @@ use self::statistics::mean_time;
 pub use self::statistics::{Change, FEWEST_SAMPLES, SAME_WITHIN, Verdict};
 pub use self::sweep::{Figures, Point, Standing, Sweep};
 pub use self::windows::Basis;
-use self::windows::{Cut, Pass, Waits, passes_of};
+use self::windows::{Cut, Pass, Waits, join_parts_of_steps, passes_of};
 use crate::trace::{Nanos, Selection, Source, StreamKind, Trace};
 
 #[derive(Debug, Clone)]
@@ -126,7 +126,8 @@ impl Comparison {
 
     fn new(traces: [&[Trace]; 2], selected_from: Option<([&[Trace]; 2], &Selection)>) -> Self {
         let is_window = selected_from.is_some_and(|(_, selection)| selection.from.or(selection.to).is_some());
-        let passes = each_pass(traces, |trace| Pass::with_waits(trace, is_window));
+        let mut passes = each_pass(traces, |trace| Pass::with_waits(trace, is_window));
+        join_parts_of_steps(passes.iter_mut().flatten().flatten().map(|(pass, _)| pass));
         let borrowed = borrow_passes(&passes, |(pass, _): &(Pass, Waits)| pass);
         let cut = Cut::common_to(&borrowed);
         let names = LineNames::of_sides([0, 1].map(|side| Some(&passes[side].first()?.first()?.1.code[0])));

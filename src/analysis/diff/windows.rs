@@ -44,7 +44,7 @@ impl Basis {
             _ if passes.iter().any(|pass| pass.trace.run.is_some()) => Self::Pass,
             _ if passes.iter().any(|pass| pass.range().is_some()) => Self::Whole,
             // Twice the steps may be the same work in smaller pieces, and then a step says nothing of the whole.
-            _ if fewest > 0 && (most - fewest <= most / 20 || have_equal_work(passes)) => Self::LoopStep,
+            _ if fewest > 0 && (are_about_as_many(fewest, most) || have_equal_work(passes)) => Self::LoopStep,
             _ => Self::Whole,
         }
     }
@@ -63,6 +63,36 @@ impl Basis {
     /// Whether a sample is a whole trace.
     pub fn is_whole(&self) -> bool {
         matches!(self, Self::Pass | Self::Whole)
+    }
+}
+
+/// A loop's first step may differ too much to be found, however few steps there are.
+fn are_about_as_many(one: usize, other: usize) -> bool {
+    one.abs_diff(other) <= (one.max(other) / 20).max(usize::from(one.min(other) >= 2 * FEWEST_SAMPLES))
+}
+
+/// A change can hide where an inner loop ends, so that one run's steps are only parts of another's. Where they make up
+/// as many steps of as much work, they are joined into those.
+pub(super) fn join_parts_of_steps<'a, 't: 'a>(passes: impl Iterator<Item = &'a mut Pass<'t>>) {
+    let mut passes: Vec<&mut Pass> = passes.collect();
+    let coarsest = passes.iter().map(|pass| (most_steps(&pass.detected), pass.work_in_step)).min();
+    let Some((steps, work)) = coarsest.filter(|&(steps, _)| steps > 0) else { return };
+    for pass in &mut passes {
+        let (own, parts) = (most_steps(&pass.detected), (most_steps(&pass.detected) + steps / 2) / steps);
+        let joined_work = pass.work_in_step * parts as i64;
+        if parts > 1
+            && are_about_as_many(own / parts, steps)
+            && joined_work.min(work).share_of(joined_work.max(work)) >= EQUAL_WORK
+        {
+            pass.work_in_step = joined_work;
+            for Steps { windows, .. } in &mut pass.detected {
+                let whole = |all: &[Window]| Window {
+                    time: all[0].time.hull(all[all.len() - 1].time),
+                    host: all[0].host.hull(all[all.len() - 1].host),
+                };
+                *windows = windows.rchunks(parts).rev().map(whole).collect();
+            }
+        }
     }
 }
 

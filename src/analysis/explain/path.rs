@@ -101,6 +101,11 @@ impl CriticalPath {
         (Self { stretches, spans, ..inside.totals() }, steady)
     }
 
+    /// As `time_of`, but the gaps between queued operations count with the GPU's work.
+    pub(crate) fn weight_of(&self, cause: Cause) -> Nanos {
+        self.time_of(cause) + if cause == Cause::GpuBound { self.time_of(Cause::Latency) } else { Nanos::ZERO }
+    }
+
     pub fn time_of(&self, cause: Cause) -> Nanos {
         self.by_cause.iter().find(|share| share.cause == cause).map_or(Nanos::ZERO, |share| share.time)
     }

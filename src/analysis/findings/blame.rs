@@ -121,10 +121,17 @@ fn one_offs(
         };
         let later = (steady.calls.end..part.calls.end).map(CallIndex);
         let claimed = calls.within(&part.calls).iter().map(|&(call, _)| call).filter(|&call| is_claimed(call));
-        let recurring: HashSet<_> = claimed
+        let mut recurring: HashSet<_> = claimed
             .filter(|call| !is_early(call) && call.0 < steady.calls.end && leader(*call) == *call)
             .map(kind)
             .collect();
+        // A program that times its loop syncs once in it, after a warm-up.
+        let mut syncs =
+            calls.within(&steady.calls).iter().filter(|&&(call, _)| execution.effect(call) == Effect::DeviceSync);
+        if let (Some(&(only, _)), None, true) = (syncs.next(), syncs.next(), steady.is_loop) {
+            one_offs.grow_and_insert(only.index());
+            recurring.remove(&kind(only));
+        }
         for call in part.calls().take_while(is_early).chain(later) {
             let leader = leader(call);
             // A copy that opens the steady stretch belongs to it.

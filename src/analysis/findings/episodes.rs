@@ -78,8 +78,17 @@ impl<'a> Host<'a> {
             spans.for_each(|span| is_own[trace.locate(span).track.index()] = true);
             tracks.retain(|track| is_own[track.index()]);
         }
-        let codes = host_code.stacks.iter().flat_map(|stacks| tracks.iter().map(|&track| stacks.code_of(trace, track)));
-        host.code = codes.max_by_key(|code| own_time(code, time)).unwrap_or_default();
+        // A library's own Python threads, such as the one that pins batches, have samples too.
+        let codes = host_code.stacks.iter().flat_map(|stacks| {
+            tracks.iter().map(|&track| {
+                let code = stacks.code_of(trace, track);
+                let mut own = code_during(code, time).filter(|(code, _)| !code.is_borrowed).peekable();
+                let has_own = own.peek().is_some();
+                let is_users = own.any(|(code, _)| stacks.sites.own_frame(code.stack).is_some());
+                ((has_own, is_users, trace.track(track).span_count()), code)
+            })
+        });
+        host.code = codes.max_by_key(|&(rank, _)| rank).map_or(&[], |(_, code)| code);
         Self { tracks, ..host }
     }
 

@@ -13,7 +13,8 @@ impl Diagnosis for HostBound {
 
 /// The cause's time on the path as a finding, if that is a quarter of it or more.
 pub(super) fn if_a_quarter(case: &Case, path: &CriticalPath, cause: Cause, origins: &[Origin]) -> Option<Finding> {
-    let share = path.by_cause.iter().find(|share| share.cause == cause && share.time >= case.steady_wall() / 4)?;
+    let share =
+        path.by_cause.iter().find(|share| share.cause == cause && path.weight_of(cause) >= case.steady_wall() / 4)?;
     Some(Finding {
         count: share.count,
         blocked: share.time,

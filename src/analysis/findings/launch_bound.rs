@@ -1,10 +1,12 @@
 //! The GPU waited while the host launched its work piece by piece. With the fix, the work is a CUDA graph: the launches
 //! cost nothing, and nor does the framework's code between them. Syncs stay, and so does what other causes explain.
 
+use foldhash::HashSet;
+
 use super::{Case, Detail, Diagnosis, Finding, Instance, Library};
 use crate::analysis::explain::CriticalPath;
-use crate::execution::Evidence;
-use crate::execution::tolerances::{LONG_CALL, LONGEST_LATENCY, LONGEST_LAUNCH_GAP};
+use crate::execution::tolerances::{LONG_CALL, LONGEST_LATENCY, LONGEST_LAUNCH_GAP, LONGEST_WAKE};
+use crate::execution::{Evidence, Meaning};
 use crate::model::{CallIndex, Invocation, Rewrite, Task, ThreadIndex, WorkIndex};
 use crate::trace::{Effect, Interval, Nanos};
 
@@ -63,11 +65,26 @@ impl Diagnosis for LaunchBound {
     }
 
     fn rewrite<'a>(&self, case: Case<'a>, _: bool) -> Option<Box<dyn Rewrite + 'a>> {
-        Some(Box::new(Graphed(case)))
+        Some(Box::new(Graphed(case, stray_holes(&case))))
     }
 }
 
-struct Graphed<'a>(Case<'a>);
+/// A launch whose kernel's record is lost leaves a hole until the next sync. Where that is rare, and no call waited for
+/// long, its length is the host's doing, and must not keep the graph from ending sooner.
+fn stray_holes(case: &Case) -> HashSet<WorkIndex> {
+    let has_any = case.meanings.iter().any(Meaning::is_hole);
+    let all = (0..case.operations.len() as u32).map(WorkIndex).take_while(|_| has_any);
+    let mut holes: HashSet<_> =
+        all.filter(|&it| case.meaning(it).is_hole() && could_be_graphed(case, case.operation(it).call)).collect();
+    for call in case.parts.iter().flat_map(|part| case.blocked_calls(part)).take_while(|_| has_any) {
+        case.released_by(call)
+            .filter(|_| case.call(call).time.duration() > LONGEST_WAKE)
+            .inspect(|hole| _ = holes.remove(hole));
+    }
+    if holes.len() * 100 <= case.operations.len() { holes } else { HashSet::default() }
+}
+
+struct Graphed<'a>(Case<'a>, HashSet<WorkIndex>);
 
 impl Rewrite for Graphed<'_> {
     fn call(&self, call: CallIndex, invocation: &mut Invocation) {
@@ -85,6 +102,9 @@ impl Rewrite for Graphed<'_> {
         let gap = self.0.waits.usual[self.0.part_of_work(work)].gap;
         if gap < task.latency && task.latency <= LONGEST_LATENCY && self.0.start(work).wait.is_none() {
             task.latency = gap;
+        }
+        if !self.1.is_empty() && self.1.contains(&work) {
+            *task.work.time_mut() = gap;
         }
     }
 }

@@ -49,7 +49,7 @@ pub fn find(case: Case, host_code: &HostCode, path: &CriticalPath) -> Vec<Findin
         case.episodes().of_cause(cause).for_each(|episode| tallies[0].add_episode(episode));
         let findings = tallies.into_iter().filter_map(Tally::finish).chain(diagnosis.of_path(&case, path));
         let findings =
-            findings.map(|it| Finding { on_path: if it.one_off { Nanos::ZERO } else { path.time_of(cause) }, ..it });
+            findings.map(|it| Finding { on_path: if it.one_off { Nanos::ZERO } else { path.weight_of(cause) }, ..it });
         let mut findings: Vec<_> = findings.filter(|finding| diagnosis.matters(&case, finding)).collect();
         findings.iter_mut().for_each(|finding| diagnosis.describe(&case, finding));
         findings
@@ -186,8 +186,9 @@ pub fn rank(findings: &mut [Finding], steady: Nanos) {
             Family::Work | Family::Capacity => 1,
             _ => 2 * u8::from(weight < LEADING_SHARE),
         };
-        // Host code that holds up the GPU only because of a wait is better hidden than taken out.
-        let weight = if finding.cause == Cause::HostCode { weight - of_waits } else { weight };
+        // Host time that holds up the GPU only because of a wait is better hidden than taken out.
+        let weight =
+            if matches!(finding.cause, Cause::HostCode | Cause::LaunchBound) { weight - of_waits } else { weight };
         let parts = if finding.one_off { 0 } else { (weight * 1e9) as i64 };
         (
             finding.one_off,

@@ -9,6 +9,7 @@ use super::verdict::{percent, time_of_share};
 use super::{Extras, assumption, at_least, basis, headline, remedy, saving_in_words};
 use crate::analysis::explain::{Bound, Cause, Explanation, Family, Finding};
 use crate::execution::Evidence;
+use crate::execution::tolerances::LEADING_SHARE;
 use crate::report::{Ink, Page, counted, cut, wrap};
 use crate::trace::{Check, Nanos, Trace, Verdict, printable};
 
@@ -28,6 +29,14 @@ pub fn write_brief(explanation: &Explanation, page: Page, out: &mut dyn Write) -
         explanation.findings.iter().filter(|it| explanation.is_worthwhile(it) || (it.is_wait() && !it.one_off));
     (1..=3).zip(listed).try_for_each(|(number, finding)| writer.finding(number, finding))?;
     out.write_all(&writer.out)
+}
+
+/// Beside a loop's large costs, a small one gets only a mention.
+fn is_numbered(explanation: &Explanation, finding: &Finding) -> bool {
+    let is_large =
+        |it: &Finding| explanation.is_worthwhile(it) && it.weight(explanation.steady_wall()) >= LEADING_SHARE;
+    let is_dwarfed = explanation.per_step().is_some() && explanation.findings.first().is_some_and(is_large);
+    explanation.is_worthwhile(finding) && (finding.one_off || is_large(finding) || !is_dwarfed)
 }
 
 /// How soon a part of the report gives way when room is short.
@@ -55,7 +64,7 @@ pub fn write_text(
     let need = |is_needed: bool, need| if is_needed { need } else { Need::OnlyInDetails };
     add(Need::Always, &|writer| writer.opening(trace, extras).and_then(|()| writer.faults(trace)))?;
     if !explanation.breakdown.ranks.is_empty() {
-        let worthwhile = explanation.findings.iter().filter(|finding| explanation.is_worthwhile(finding));
+        let worthwhile = explanation.findings.iter().filter(|finding| is_numbered(explanation, finding));
         let (one_offs, fixes): (Vec<_>, Vec<_>) = worthwhile.partition(|finding| finding.one_off);
         for (number, &finding) in (1..).zip(fixes.iter().chain(&one_offs)) {
             let title = match number {
@@ -216,8 +225,8 @@ impl<'a> Writer<'a> {
         };
         let is_listed = |it: &&Finding| {
             !it.one_off
-                && !explanation.is_worthwhile(it)
-                && it.cause != Cause::LaunchBound
+                && !is_numbered(explanation, it)
+                && (it.cause != Cause::LaunchBound || explanation.is_worthwhile(it))
                 && it.cause.family() != Family::Work
         };
         let mut others = explanation.findings.iter().filter(is_listed).filter(|it| recurs(it)).peekable();
