@@ -9,6 +9,7 @@ mod drawn;
 mod gallery;
 mod harm;
 mod limits;
+mod programs;
 mod samples;
 mod simulated;
 mod sketch;

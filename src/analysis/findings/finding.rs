@@ -48,8 +48,8 @@ pub enum Detail {
         guards_download: bool,
     },
     Graph(Obstacles),
-    /// The host code is part of a library's call that launches work.
-    InsideOperator,
+    /// The host code is a library's own, in a call that also launches work.
+    InsideLibrary,
     Loader {
         has_workers: bool,
     },

@@ -6,10 +6,11 @@
 use foldhash::{HashMap, HashSet};
 
 use super::{Case, Detail, Diagnosis, Episode, Finding, Host, IsTaken, Source};
+use crate::analysis::explain::{Location, Within};
 use crate::analysis::sites::Sites;
 use crate::execution::tolerances::LONGEST_LAUNCH_GAP;
 use crate::execution::{Role, is_users};
-use crate::trace::{FrameId, Interval, Nanos, StackId, ThreadState};
+use crate::trace::{Frame, FrameId, Interval, Nanos, SiteId, StackId, ThreadState};
 
 /// A piece that takes less of the steady stretch is one of many.
 const LEAST_SHARE: f64 = 0.05;
@@ -48,11 +49,22 @@ impl Diagnosis for HostCode {
     }
 
     fn describe(&self, case: &Case, finding: &mut Finding) {
-        let top = finding.origins.first().and_then(|origin| origin.location.library());
-        let sites = case.trace.tables.sites.iter().filter_map(|site| case.stacks?.sites.place(site.stack)?.library);
-        let is_in_operator = top.is_some_and(|top| sites.into_iter().any(|frame| frame == *top));
-        finding.detail = if is_in_operator { Detail::InsideOperator } else { Detail::None };
+        let Some(Location::CodeIn(Within::Place(top))) = finding.origins.first().map(|top| &top.location) else {
+            return;
+        };
+        let (Some(line), Some(inside)) = (&top.own, top.library.as_ref().and_then(package_of)) else { return };
+        let launches_through_it = |site: SiteId| {
+            let mut frames = case.trace.tables.frames_of(site);
+            frames.any(|frame| package_of(frame) == Some(inside)) && frames.any(|frame| frame == line)
+        };
+        if (0..case.trace.tables.sites.len() as u32).map(SiteId).any(launches_through_it) {
+            finding.detail = Detail::InsideLibrary;
+        }
     }
+}
+
+fn package_of(frame: &Frame) -> Option<&str> {
+    frame.file.rsplit_once("-packages/")?.1.split('/').next()
 }
 
 /// Every frame in the stack of some call.

@@ -12,7 +12,7 @@ use crate::trace::{Direction, Effect, Memory, Mode, Nanos, PcieLink, Trace};
 /// A remedy names no more of a scenario's buffers than its first so many copies use.
 const COPIES_NAMED: usize = 64;
 
-/// The share of a link's raw rate that a pinned copy gets. An H100 and an H200 have 0.84 to 0.88 on PCIe 5.
+/// The share of a link's raw rate that a pinned copy gets. An H100 and an H200 had 0.83 to 0.88 on PCIe 5.
 const LINK_EFFICIENCY: f64 = 0.85;
 
 pub struct PageableCopy;

@@ -215,8 +215,8 @@ fn by_detail(explanation: &Explanation, finding: &Finding) -> Option<String> {
         (Detail::Sync { asker, guards_download }, _) => {
             &for_explicit_sync(&finding.circumstances, asker, *guards_download)
         }
-        (Detail::InsideOperator, _) => {
-            "The library works on the host before it launches here, as it does for a shape that it hasn't seen. Keep to a few shapes, or give the GPU more work before this."
+        (Detail::InsideLibrary, _) => {
+            "This is the library's own work between launches, such as bookkeeping, or planning for a new shape. A larger step would hide it."
         }
         (Detail::Graph(obstacles), _) => &for_graph(explanation, finding, obstacles),
         (Detail::Loader { has_workers }, _) => &for_loader(finding, *has_workers),

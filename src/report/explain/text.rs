@@ -1,7 +1,9 @@
 //! The explanation that people read: the verdict, what to fix, then as much of where the time went as fits a screen.
 
 use std::io::{self, Write};
+use std::sync::LazyLock;
 
+use regex::Regex;
 use unicode_width::UnicodeWidthStr;
 
 use super::causes::{cost, holds_operations};
@@ -149,7 +151,11 @@ impl<'a> Writer<'a> {
 
     /// Figures, then as much of a name as fits.
     pub fn row(&mut self, figures: &str, name: &str) -> io::Result<()> {
-        writeln!(self.out, "{figures}{}", cut(name, self.page.width.saturating_sub(figures.width())))
+        // A library's folders say less than the file and the line after them.
+        static FOLDERS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\((?:[\w.-]+/)+").expect("a valid pattern"));
+        let room = self.page.width.saturating_sub(figures.width());
+        let name = if name.width() > room { FOLDERS.replace(name, "(") } else { name.into() };
+        writeln!(self.out, "{figures}{}", cut(&name, room))
     }
 
     /// A scenario that is wrong should hear so before it hears how to be faster.
@@ -261,7 +267,8 @@ impl<'a> Writer<'a> {
         let cost = if is_brief { String::new() } else { format!(" In all, {}.", cost(finding)) };
         self.paragraph(&format!("{number:>3}. "), &format!("{}: {outcome}.{cost}", title(finding)))?;
         let (shown, rest) = finding.origins.split_at(finding.origins.len().min(ORIGINS_SHOWN));
-        let shown = shown.iter().map(|origin| (origin.time, origin.count, origin.location.to_string()));
+        let shown = shown.iter().filter(|origin| !is_brief || origin.time * 100 >= finding.blocked);
+        let shown = shown.map(|origin| (origin.time, origin.count, origin.location.to_string()));
         let (time, count) =
             rest.iter().fold((Nanos::ZERO, 0), |sum, origin| (sum.0 + origin.time, sum.1 + origin.count));
         let rest = (!rest.is_empty() && !is_brief).then(|| (time, count, counted(rest.len() as u64, "other place")));
