@@ -1,5 +1,6 @@
 //! `cuwhy explain`.
 
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
 use super::Outcome;
@@ -33,8 +34,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
-    let trace = load(&arguments.options.input(arguments.inputs)?)?;
-    let explanation = Explanation::of(&trace);
+    // The process ends next, which frees gigabytes faster than dropping them would.
+    let trace = ManuallyDrop::new(load(&arguments.options.input(arguments.inputs)?)?);
+    let explanation = ManuallyDrop::new(Explanation::of(&trace));
     let scaled_wall = (!arguments.scale.is_empty()).then(|| explanation.wall_with_scaled(&trace, &arguments.scale));
     let scaled_wall = scaled_wall.transpose()?;
     if scaled_wall == Some(None) {

@@ -104,8 +104,7 @@ impl Execution {
         self.windows.joined.first().map_or(Nanos::ZERO, |window| window.start)
     }
 
-    /// Runs the program with these rewrites. `log` hears times on the replay's clock.
-    pub fn replay_with<'a>(&'a self, rewrites: Vec<Box<dyn Rewrite + 'a>>, log: &mut impl Log) -> Replay {
+    fn run<'l, L: Log>(&self, program: &Rewritten<Self>, log: &'l mut L) -> Ends<'l, L> {
         let devices = self.parts.iter().zip(&self.waits.usual).enumerate().flat_map(|(index, (part, usual))| {
             let spec = DeviceSpec {
                 // Which streams shared a queue isn't recorded. Where it showed, `contention` keeps the order.
@@ -119,8 +118,26 @@ impl Execution {
         let machine = Machine { devices: devices.collect(), profile: None };
         let parts = (0..self.parts.len()).map(|part| PartEnds::new(self, part)).collect();
         let mut ends = Ends { parts, current: 0, threads: vec![NEVER; self.threads.all().len()], log };
-        model::run(&Rewritten::new(self, rewrites), &machine, &mut ends);
+        model::run(program, &machine, &mut ends);
+        ends
+    }
 
+    fn steady_in(&self, parts: &[PartEnds]) -> Option<Nanos> {
+        (0..).zip(parts).filter_map(|(part, ends)| ends.steady(self.steps.of_part(part)?.follows_step)).max()
+    }
+
+    /// Runs each part as far as its call in `ends`. The `wall` is when the last work ends.
+    pub fn replay_until<'a>(&'a self, rewrites: Vec<Box<dyn Rewrite + 'a>>, ends: &[u32]) -> Replay {
+        let mut program = Rewritten::new(self, rewrites);
+        program.ends = self.threads.all().map(|thread| CallIndex(ends[self.threads.thread(thread).part])).collect();
+        let parts = self.run(&program, &mut Deaf).parts;
+        let wall = parts.iter().flat_map(|part| part.ends).fold(Nanos::ZERO, Nanos::max);
+        Replay { wall, steady: self.steady_in(&parts).unwrap_or(wall), lengthening: Vec::new() }
+    }
+
+    /// Runs the program with these rewrites. `log` hears times on the replay's clock.
+    pub fn replay_with<'a>(&'a self, rewrites: Vec<Box<dyn Rewrite + 'a>>, log: &mut impl Log) -> Replay {
+        let ends = self.run(&Rewritten::new(self, rewrites), log);
         // By window: the last end of any part, as it was and as it is replayed.
         let mut latest = vec![None; self.windows.joined.len()];
         for (index, part) in self.parts.iter().enumerate() {
@@ -139,14 +156,14 @@ impl Execution {
         let later = latest.into_iter().map(|ends| ends.map_or(Nanos::ZERO, |(real, replayed)| replayed - real));
         let lengthening: Vec<Nanos> = later.collect();
         let wall = self.wall() + lengthening.iter().copied().sum();
-        let steady =
-            (0..).zip(&ends.parts).filter_map(|(part, ends)| ends.steady(self.steps.of_part(part)?.follows_step));
-        Replay { wall, steady: steady.max().filter(|_| self.steps.steady.is_some()).unwrap_or(wall), lengthening }
+        Replay {
+            wall,
+            steady: self.steady_in(&ends.parts).filter(|_| self.steps.steady.is_some()).unwrap_or(wall),
+            lengthening,
+        }
     }
 
     pub fn replay<'a>(&'a self, rewrites: Vec<Box<dyn Rewrite + 'a>>) -> Replay {
-        struct Deaf;
-        impl Log for Deaf {}
         self.replay_with(rewrites, &mut Deaf)
     }
 }
@@ -160,6 +177,10 @@ pub struct Replay {
     /// By window, how much later it ends than it did.
     pub lengthening: Vec<Nanos>,
 }
+
+struct Deaf;
+
+impl Log for Deaf {}
 
 const NEVER: Nanos = Nanos(i64::MIN / 2);
 

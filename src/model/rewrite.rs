@@ -38,13 +38,15 @@ pub struct Rewritten<'a, P> {
     original: &'a P,
     rewrites: Vec<Box<dyn Rewrite + 'a>>,
     streams: Vec<Stream>,
+    /// By thread: it stops before this call. Empty if all run to their ends.
+    pub ends: Vec<CallIndex>,
 }
 
 impl<'a, P: Workload> Rewritten<'a, P> {
     pub fn new(original: &'a P, mut rewrites: Vec<Box<dyn Rewrite + 'a>>) -> Self {
         let mut streams = original.streams().to_vec();
         rewrites.iter_mut().for_each(|rewrite| rewrite.streams(&mut streams));
-        Self { original, rewrites, streams }
+        Self { original, rewrites, streams, ends: Vec::new() }
     }
 }
 
@@ -73,7 +75,8 @@ impl<P: Workload> Workload for Rewritten<'_, P> {
 
 impl<P: Program> Program for Rewritten<'_, P> {
     fn first_calls(&self) -> impl Iterator<Item = Option<CallIndex>> {
-        self.original.first_calls()
+        let is_made = |thread: usize, first: &CallIndex| self.ends.get(thread).is_none_or(|end| first < end);
+        self.original.first_calls().enumerate().map(move |(thread, first)| first.filter(|it| is_made(thread, it)))
     }
 
     fn spawned_threads(&self) -> impl Iterator<Item = ThreadIndex> {
@@ -86,7 +89,7 @@ impl<P: Program> Program for Rewritten<'_, P> {
 
     #[inline]
     fn next_call(&self, thread: ThreadIndex, call: CallIndex) -> Option<CallIndex> {
-        self.original.next_call(thread, call)
+        self.original.next_call(thread, call).filter(|next| self.ends.get(thread.index()).is_none_or(|end| next < end))
     }
 
     #[inline(always)]

@@ -39,7 +39,7 @@ const PLANTED: [(&str, Cause, &str, &str, Option<f64>); 20] = [
     ("cudnn_autotune", Cause::Autotuning, "programs.py:181", "cudnn.benchmark", Some(0.94)),
     ("cupy_fft_plan", Cause::RepeatedSetup, "programs.py:210", "get_plan_cache", Some(0.93)),
     ("cupy_pageable", Cause::PageableCopy, "programs.py:221", "empty_pinned", Some(0.88)),
-    ("dynamo_recompiles", Cause::Compilation, "more.py:70", "sizes keep changing", Some(0.99)),
+    ("dynamo_recompiles", Cause::Compilation, "more.py:70", "TORCH_LOGS=recompiles", Some(0.99)),
     ("growing_history", Cause::GarbageCollection, "programs.py:158", "gc.disable", Some(0.89)),
     ("jax_reads_loss", Cause::ExplicitSync, "programs.py:201", "Keep the array", Some(0.33)),
     ("metric_on_host", Cause::HostCode, "programs.py:147", "out of the loop", Some(0.90)),
@@ -49,7 +49,7 @@ const PLANTED: [(&str, Cause, &str, &str, Option<f64>); 20] = [
     // No saving is predicted.
     ("managed_faults", Cause::PageFaults, "programs.cu:14", "Keep the syncs", None),
     ("odd_vocabulary", Cause::KernelChoice, "more.py:113", "multiple of 8", None),
-    ("shared_gpu", Cause::SharedGpu, "programs.cu:118", "nvidia-smi", None),
+    ("shared_gpu", Cause::SharedGpu, "programs.cu:117", "nvidia-smi", None),
 ];
 
 #[test]

@@ -43,6 +43,8 @@ pub enum Caveat {
     Communication,
     /// NVML listed this many processes on a GPU that the trace has fewer for.
     OtherProcesses(u32),
+    /// Savings come from the first so many hundredths of the steady stretch.
+    Excerpt(u8),
 }
 
 /// What the trace likely lacks, where that accounts for most of its unexplained time.
@@ -52,8 +54,9 @@ pub enum Lacking {
     EarlierWork,
 }
 
-/// `unreproduced` is the wall time of a replay that doesn't match the run.
-pub(super) fn of(case: Case, path: &CriticalPath, unreproduced: Option<Nanos>) -> Vec<Caveat> {
+/// `unreproduced` is the wall time of a replay that doesn't match the run, and `excerpt` the share that savings
+/// come from.
+pub(super) fn of(case: Case, path: &CriticalPath, unreproduced: Option<Nanos>, excerpt: Option<f64>) -> Vec<Caveat> {
     let (wall, damage, limits) = (case.wall(), &case.damage, case.contention.unknown_limits);
     let unknown = path.time_of(Cause::Unknown);
     let any_label = |test: fn(&Meaning) -> bool| case.meanings.iter().any(test);
@@ -81,6 +84,7 @@ pub(super) fn of(case: Case, path: &CriticalPath, unreproduced: Option<Nanos>) -
     let processes = case.parts.iter().map(|part| most_processes(case.trace, part.process)).max().unwrap_or(0);
     let caveats = [
         unreproduced.map(|replayed| Caveat::NotReproduced { replayed, wall }),
+        excerpt.map(|share| Caveat::Excerpt((share * 100.0).ceil() as u8)),
         (unknown > wall / 50).then(|| Caveat::Unexplained { time: unknown, likely: lacking(case, unknown) }),
         (damage.clock_shift.0.abs() > NOTABLE_SHIFT.0).then_some(Caveat::ClockShifted(damage.clock_shift)),
         (damage.count() > 0).then_some(bad_records),

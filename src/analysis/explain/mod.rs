@@ -27,7 +27,7 @@ use self::step_times::StepTally;
 pub use self::step_times::{SlowStep, StepTimes};
 pub use self::story::{Began, BlockedCall, CallStory, IdleBefore, OperationStory, Returned, Story, Subject, Waited};
 pub use self::verdict::{Bound, Mostly, Verdict};
-use super::findings::{self, Blame, Case};
+use super::findings::{self, Baseline, Blame, Case};
 pub use super::findings::{
     Allocated, Asker, Cause, Circumstances, Detail, Family, Finding, Library, Made, Obstacles, RateSource, SlowChoice,
 };
@@ -83,13 +83,13 @@ impl Explanation {
             let blame = Blame::of(&execution, &host_code);
             let case = Case { trace, execution: &execution, blame: &blame, stacks: stacks.as_ref() };
             let mut steps = StepTally::new(case);
-            let (whole, steady) = CriticalPath::whole_and_steady(case, &host_code, &mut steps);
+            let ((whole, steady), (baseline, gpu_time)) = rayon::join(
+                || CriticalPath::whole_and_steady(case, &host_code, &mut steps),
+                || (Baseline::of(case), GpuTime::of(case)),
+            );
             let steps = steps.map(|steps| steps.finish(steady.as_ref().unwrap_or(&whole)));
             let findings = findings::find(case, &host_code, steady.as_ref().unwrap_or(&whole));
-            let (trials, gpu_time) = rayon::join(
-                || findings::try_fixes(case, &findings, || verified.get() != Some(&false)),
-                || GpuTime::of(case),
-            );
+            let trials = findings::try_fixes(case, &findings, baseline, || verified.get() != Some(&false));
             (blame, whole, steady, steps, gpu_time, findings, trials)
         };
         let (
@@ -108,7 +108,12 @@ impl Explanation {
             wall: execution.wall(),
             replayed: replay.wall,
             verdict: Verdict::of(case, steady_path.as_ref().unwrap_or(&critical_path), &findings, &priced, &breakdown),
-            caveats: caveats::of(case, &critical_path, (!is_reproduced).then_some(replay.wall)),
+            caveats: caveats::of(
+                case,
+                &critical_path,
+                (!is_reproduced).then_some(replay.wall),
+                trials.excerpt.filter(|_| is_reproduced),
+            ),
             saving_of_all: priced.saving_of_all,
             share_of_all: priced.share_of_all,
             unrecorded: priced.unrecorded,

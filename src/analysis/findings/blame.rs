@@ -7,6 +7,7 @@ use foldhash::HashSet;
 
 use super::blocking_copy::{self, BlockingCopy};
 use super::episodes::Episodes;
+use super::excerpt::Excerpt;
 use super::{Cause, Instance, Library, Slowed};
 use crate::analysis::explain::{HostCode, Stacks};
 use crate::execution::{Execution, Sparse, Why};
@@ -30,6 +31,7 @@ pub struct Blame {
     slowed: Sparse<WorkIndex, (Cause, Slowed)>,
     episodes: Episodes,
     library: Library,
+    excerpt: Option<Excerpt>,
     /// Calls in start-up or shut-down, of a kind that never recurs in the steady stretch, such as the uploads of a model's weights.
     one_offs: FixedBitSet,
 }
@@ -69,7 +71,16 @@ impl Blame {
         let operations =
             || (execution.held_operations().filter_map(hold).collect(), Cause::all().flat_map(slowed).collect());
         let ((one_offs, calls, blocking_copies, episodes), (holds, slowed)) = rayon::join(calls, operations);
-        Self { blocking_copies, calls, holds, slowed, episodes, library: Library::of(trace), one_offs }
+        Self {
+            blocking_copies,
+            calls,
+            holds,
+            slowed,
+            episodes,
+            library: Library::of(trace),
+            excerpt: Excerpt::of(execution),
+            one_offs,
+        }
     }
 }
 
@@ -168,6 +179,12 @@ impl<'a> Case<'a> {
     #[inline]
     pub fn episodes(&self) -> &'a Episodes {
         &self.blame.episodes
+    }
+
+    /// `None` unless the run is very long.
+    #[inline]
+    pub(super) fn excerpt(&self) -> Option<&'a Excerpt> {
+        self.blame.excerpt.as_ref()
     }
 
     #[inline]

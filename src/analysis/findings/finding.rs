@@ -35,6 +35,8 @@ pub struct Finding {
     pub origins: Vec<Origin>,
     pub circumstances: Circumstances,
     pub detail: Detail,
+    /// How much of `blocked` lies in a very long run's excerpt.
+    pub(super) in_excerpt: Nanos,
 }
 
 /// What only one cause's remedy needs.
@@ -130,6 +132,7 @@ impl Finding {
             origins: Vec::new(),
             circumstances: Circumstances::default(),
             detail: Detail::None,
+            in_excerpt: Nanos::ZERO,
         }
     }
 
@@ -203,7 +206,7 @@ impl<'a> Tally<'a> {
         let is_new = !self.counted.put(call.index());
         self.origins.add(case.call(call), usize::from(is_new), instance.time);
         self.finding.count += usize::from(is_new);
-        self.weigh(instance.time, instance.evidence);
+        self.weigh(case.call(instance.call).time.start, instance.time, instance.evidence);
         if self.worst.is_none_or(|worst| worst.time < instance.time) {
             (self.worst, self.finding.longest) = (Some(instance), Some(span));
         }
@@ -231,11 +234,14 @@ impl<'a> Tally<'a> {
             }
         }
         self.finding.count += count;
-        self.weigh(time.duration(), evidence);
+        self.weigh(time.start, time.duration(), evidence);
     }
 
     #[inline]
-    fn weigh(&mut self, time: Nanos, evidence: Evidence) {
+    fn weigh(&mut self, start: Nanos, time: Nanos, evidence: Evidence) {
+        if self.case.excerpt().is_some_and(|excerpt| start < excerpt.until) {
+            self.finding.in_excerpt += time;
+        }
         self.finding.blocked += time;
         self.weights[0] += time.max(Nanos(1));
         if evidence == Evidence::Inferred {

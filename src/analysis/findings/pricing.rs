@@ -1,6 +1,6 @@
 //! Gathers each cause's instances into findings, prices each finding's fix by a replay, and ranks them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 
@@ -77,19 +77,26 @@ enum Trial {
     AtBest(usize),
 }
 
-/// The wall time and the steady stretch of one program, and the steady stretch of the same without the recorder.
-#[derive(Debug, Clone, Copy)]
-struct Outcome {
-    wall: Nanos,
-    steady: Nanos,
-    unrecorded: Option<Nanos>,
+/// What needs no findings, and so can be worked out beside the critical path.
+pub struct Baseline {
+    recorder: Option<Recorder>,
+    host_time: Nanos,
+}
+
+impl Baseline {
+    pub fn of(case: Case) -> Self {
+        let recorder = Recorder::of(case);
+        Self { host_time: host_time(case, recorder.as_ref()), recorder }
+    }
 }
 
 /// The replays that the findings' savings need.
 pub struct Trials {
-    outcomes: BTreeMap<Trial, Outcome>,
-    /// With no fix.
-    unrecorded: Option<Nanos>,
+    recorded: BTreeMap<Trial, Replay>,
+    /// The steady stretch without the recorder. One-off fixes don't change it, so these trials have none.
+    unrecorded: BTreeMap<Trial, Nanos>,
+    /// The share of the steady stretch that was replayed, if that isn't all of it.
+    pub excerpt: Option<f64>,
     host_time: Nanos,
 }
 
@@ -100,6 +107,17 @@ impl Trials {
     }
 }
 
+impl Trial {
+    const UNCHANGED: Self = Self::Fixes(Vec::new());
+
+    /// `None` if it has only one-off fixes.
+    fn steady_part(&self) -> Option<Self> {
+        let Self::Fixes(fixes) = self else { return Some(self.clone()) };
+        let steady: Vec<Fix> = fixes.iter().copied().filter(|Fix(_, one_off)| !one_off).collect();
+        (!steady.is_empty()).then_some(Self::Fixes(steady))
+    }
+}
+
 /// Every fix, and those that take away waits in the steady stretch.
 fn combinations(findings: &[Finding]) -> [Vec<Fix>; 2] {
     let waits = findings.iter().filter(|finding| finding.is_wait() && !finding.one_off);
@@ -107,51 +125,72 @@ fn combinations(findings: &[Finding]) -> [Vec<Fix>; 2] {
 }
 
 /// Each replay starts only while `is_wanted` says so.
-pub fn try_fixes(case: Case, findings: &[Finding], is_wanted: impl Fn() -> bool + Sync) -> Trials {
-    let recorder = Recorder::of(case);
+pub fn try_fixes(case: Case, findings: &[Finding], baseline: Baseline, is_wanted: impl Fn() -> bool + Sync) -> Trials {
+    let excerpt = case.excerpt().filter(|excerpt| excerpt.stands_for(findings, case.steady_wall()));
+    let replay = |trial: &Trial, recorder: Option<&Recorder>| {
+        let mut rewrites = match trial {
+            _ if !is_wanted() => return None,
+            Trial::Fixes(fixes) => Fix::rewrites(case, fixes),
+            Trial::AtBest(index) => vec![findings[*index].cause.diagnosis().best_rewrite(case, &findings[*index])?],
+        };
+        rewrites.extend(recorder.map(|recorder| recorder.removed(case)));
+        Some(match excerpt {
+            Some(excerpt) => excerpt.replay(case.execution, rewrites),
+            None => case.replay(rewrites),
+        })
+    };
+    let mut all = Trials {
+        recorded: BTreeMap::new(),
+        unrecorded: BTreeMap::new(),
+        excerpt: excerpt.map(|it| it.share),
+        host_time: baseline.host_time,
+    };
+    let try_all = |all: &mut Trials, trials: BTreeSet<Trial>| {
+        let steady = trials.iter().filter_map(Trial::steady_part).chain([Trial::UNCHANGED]);
+        let unrecorded: BTreeSet<Trial> =
+            steady.filter(|it| baseline.recorder.is_some() && !all.unrecorded.contains_key(it)).collect();
+        let recorded = trials.into_iter().filter(|trial| !all.recorded.contains_key(trial)).map(|trial| (trial, None));
+        let jobs: Vec<_> =
+            recorded.chain(unrecorded.into_iter().map(|trial| (trial, baseline.recorder.as_ref()))).collect();
+        let done = jobs
+            .into_par_iter()
+            .with_max_len(1)
+            .filter_map(|(trial, recorder)| Some((replay(&trial, recorder)?, trial, recorder)));
+        for (replay, trial, recorder) in done.collect::<Vec<_>>() {
+            match recorder {
+                Some(_) => _ = all.unrecorded.insert(trial, replay.steady),
+                None => _ = all.recorded.insert(trial, replay),
+            }
+        }
+    };
+    let [every, waits] = combinations(findings);
     let alone = findings.iter().filter_map(Fix::of).map(|fix| vec![fix]);
-    let [all, waits] = combinations(findings);
-    let sets = alone.chain([all.clone()]).filter(|fixes| !fixes.is_empty());
-    let mut trials: Vec<_> = sets.map(Trial::Fixes).chain((0..findings.len()).map(Trial::AtBest)).collect();
-    trials.sort();
-    trials.dedup();
-    let rewrites_of = |trial: &Trial| match trial {
-        _ if !is_wanted() => None,
-        Trial::Fixes(fixes) => Some(Fix::rewrites(case, fixes)),
-        Trial::AtBest(index) => Some(vec![findings[*index].cause.diagnosis().best_rewrite(case, &findings[*index])?]),
-    };
-    let unrecorded = |trial: &Trial| {
-        let (recorder, mut rewrites) = (recorder.as_ref()?, rewrites_of(trial)?);
-        rewrites.push(recorder.removed(case));
-        Some(case.replay(rewrites).steady)
-    };
-    let outcome_of = |trial: Trial| {
-        let is_steady = !matches!(&trial, Trial::Fixes(fixes) if fixes.iter().all(|Fix(_, one_off)| *one_off));
-        let (recorded, unrecorded) =
-            rayon::join(|| Some(case.replay(rewrites_of(&trial)?)), || is_steady.then(|| unrecorded(&trial)).flatten());
-        recorded.map(|Replay { wall, steady, .. }| (trial, Outcome { wall, steady, unrecorded }))
-    };
-    let (mut outcomes, (unrecorded, host_time)): (BTreeMap<_, _>, _) = rayon::join(
-        || trials.into_par_iter().with_max_len(1).filter_map(outcome_of).collect(),
-        || (unrecorded(&Trial::Fixes(Vec::new())), host_time(case, recorder.as_ref())),
+    let sets = alone.chain([every.clone()]).filter(|fixes| !fixes.is_empty()).map(Trial::Fixes);
+    try_all(
+        &mut all,
+        sets.chain((0..findings.len()).map(Trial::AtBest)).chain(excerpt.map(|_| Trial::UNCHANGED)).collect(),
     );
     // The waits' fixes together decide only the verdict, which they can't where all fixes together save too little.
     let least = case.steady_wall().as_f64() * (BOUND_BY_WAITS - 2.0 * REPLAY_ERROR);
-    let may_bound = outcomes.get(&Trial::Fixes(all)).is_some_and(|all| (case.wall() - all.wall).as_f64() >= least);
-    if may_bound && !waits.is_empty() && !outcomes.contains_key(&Trial::Fixes(waits.clone())) {
-        outcomes.extend(outcome_of(Trial::Fixes(waits)));
+    let wall = all.recorded.get(&Trial::UNCHANGED).map_or(case.wall(), |unchanged| unchanged.wall);
+    let may_bound = all.recorded.get(&Trial::Fixes(every)).is_some_and(|fixed| (wall - fixed.wall).as_f64() >= least);
+    if may_bound && !waits.is_empty() {
+        try_all(&mut all, [Trial::Fixes(waits)].into());
     }
-    Trials { outcomes, unrecorded, host_time }
+    all
 }
 
-/// Fills in the savings, which are measured from a replay with nothing changed.
-pub fn price(case: Case, findings: &mut [Finding], trials: &Trials, unchanged: &Replay) -> Priced {
+/// Fills in the savings, which are measured from a replay with nothing changed: the `whole` run's, or the excerpt's.
+pub fn price(case: Case, findings: &mut [Finding], trials: &Trials, whole: &Replay) -> Priced {
+    let unchanged = trials.recorded.get(&Trial::UNCHANGED).unwrap_or(whole);
+    let unrecorded = trials.unrecorded.get(&Trial::UNCHANGED).copied();
     let length = |steady: Nanos| case.steady_wall() + steady - unchanged.steady;
-    let saving_in = |trial| {
-        let outcome = trials.outcomes.get(&trial)?;
-        let (before, after) = trials.unrecorded.zip(outcome.unrecorded).unwrap_or((unchanged.steady, outcome.steady));
+    let saving_in = |trial: Trial| {
+        let fixed = trials.recorded.get(&trial).filter(|_| trial != Trial::UNCHANGED)?;
+        let fixed_unrecorded = trial.steady_part().and_then(|steady| trials.unrecorded.get(&steady).copied());
+        let (before, after) = unrecorded.zip(fixed_unrecorded).unwrap_or((unchanged.steady, fixed.steady));
         let share = (before - after).share_of(length(before)).clamp(0.0, 1.0);
-        Some(((unchanged.wall - outcome.wall).clamp(Nanos::ZERO, case.wall()), share))
+        Some(((unchanged.wall - fixed.wall).clamp(Nanos::ZERO, case.wall()), share))
     };
     let (saving, [all, waits]) = (|fixes| saving_in(Trial::Fixes(fixes)), combinations(findings));
     for (index, finding) in findings.iter_mut().enumerate() {
@@ -170,7 +209,7 @@ pub fn price(case: Case, findings: &mut [Finding], trials: &Trials, unchanged: &
         saving_of_all,
         share_of_all,
         share_of_waits,
-        unrecorded: trials.unrecorded.map(|steady| length(steady.min(unchanged.steady))),
+        unrecorded: unrecorded.map(|steady| length(steady.min(unchanged.steady))),
         host_time: trials.host_time,
     }
 }

@@ -116,7 +116,7 @@ struct Unrecorded<'a> {
 
 impl Rewrite for Unrecorded<'_> {
     fn call(&self, call: CallIndex, invocation: &mut Invocation) {
-        let less = |time: Nanos, left: f64| Nanos::rounded(time.as_f64() * (1.0 - left));
+        let less = |time: Nanos, left: f64| Nanos((time.as_f64() * (1.0 - left)) as i64);
         if let Some(&left) = self.recorder.after_captures.get(call) {
             invocation.before -= less(invocation.before, left);
         }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use rayon::prelude::*;
+
 use super::operations::StreamTable;
 use super::{Builder, HostCall, Part, closed};
 use crate::execution::blocking::Why;
@@ -122,7 +124,7 @@ impl Builder<'_> {
     fn sort_calls(&mut self, first: usize) {
         let calls = &mut self.joined.calls[first..];
         if !calls.is_sorted_by_key(|call| call.time.start) {
-            calls.sort_by_key(|call| call.time.start);
+            calls.par_sort_by_key(|call| call.time.start);
         }
     }
 

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
+
 use foldhash::HashMap;
 
 use super::{Builder, Device, Operation, Part, Stream, closed};
@@ -196,7 +198,7 @@ impl<'a> Builder<'a> {
                 };
                 by_start.iter_mut().zip(part.operations().filter(is_here)).for_each(|(slot, work)| *slot = work);
             }
-            by_start.sort_by_key(|work| operations[work.index()].time.start);
+            by_start.par_sort_by_key(|work| operations[work.index()].time.start);
             if self.narrow_bounds(operations, by_start) {
                 by_start.sort_by_key(|work| operations[work.index()].time.start);
             }

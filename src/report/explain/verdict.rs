@@ -186,6 +186,9 @@ impl fmt::Display for Caveat {
             Self::IndependentThreads => {
                 write!(f, "Threads that run at the same time are replayed as if none waited for another.")
             }
+            Self::Excerpt(hundredths) => {
+                write!(f, "The run is long and even, so savings come from replays of its first {hundredths}%.")
+            }
             Self::OtherProcesses(count) => {
                 write!(f, "{count} processes had the GPU open. While another has work, they take turns on it.")
             }
