@@ -40,6 +40,8 @@ pub mod input;
 #[doc(hidden)]
 pub mod internals;
 mod model;
+mod names;
+mod ranks;
 mod record;
 pub mod report;
 pub mod runner;

@@ -8,9 +8,9 @@ use foldhash::HashMap;
 use foldhash::fast::FixedState;
 
 use super::joined::{HostCall, Joined, Part};
-use super::known_names::is_users;
 use super::loops;
 use crate::model::CallIndex;
+use crate::names::is_users;
 use crate::trace::{Nanos, Position, Tables, Trace};
 
 /// Each step costs memory in every view, and a loop with more has steps too short to matter one by one.

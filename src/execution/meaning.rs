@@ -4,9 +4,9 @@ use std::ops::Index;
 
 use rayon::prelude::*;
 
-use super::known_names::Role;
 use super::tolerances::SMALL_COPY;
 use crate::model::Work;
+use crate::names::{Role, communicates};
 use crate::trace::{Bytes, Certainty, Direction, Effect, Gap, Kind, Label, LabelId, Labels, Memory, Shape};
 
 #[derive(Debug, Clone, Copy)]
@@ -33,7 +33,6 @@ pub struct Meaning {
 impl Meaning {
     fn of(label: &Label, name: &str) -> Self {
         let is_noted = |role: Role| label.kind == Kind::Overhead && role.fits(name);
-        let function = || name.split(['<', '(']).next().unwrap_or(name);
         let copy = if let Shape::Copy(copy) = label.shape { Some(copy) } else { None };
         Self {
             kind: label.kind,
@@ -47,7 +46,7 @@ impl Meaning {
             certainty: label.certainty,
             is_peer_copy: copy.is_some_and(|copy| copy.direction == Direction::PeerToPeer),
             is_host_copy: copy.is_some_and(|copy| copy.direction == Direction::HostToHost),
-            is_communication: label.kind == Kind::Kernel && Role::Communication.fits(function()),
+            is_communication: communicates(label.kind, name),
             notes_loading: is_noted(Role::Loading),
             notes_full_queue: is_noted(Role::QueueFull),
             host_memory: copy.and_then(|copy| match copy.direction {

@@ -16,15 +16,16 @@
 //! | `waits` | What each call and operation last waited for, by those rules |
 //! | `contention` | What operations competed for, where no rule held them |
 //! | `loading` | Which calls loaded code |
+//! | `collectives` | Which kernels on different ranks are one collective, and who came last |
 //! | `steps` | The turns of the program's loop |
 //!
 //! Views that need only the blocked calls stop at [`Blocking`]. `program` then presents the tables to the engine.
 
 mod blocking;
+mod collectives;
 mod contention;
 mod evidence;
 mod joined;
-mod known_names;
 mod launches;
 mod loading;
 mod loops;
@@ -44,11 +45,11 @@ mod windows;
 use std::ops::{Deref, Range};
 
 pub use self::blocking::{Blocked, Blocking, Sleep, Waits as ThreadWaits, Why};
+use self::collectives::Collectives;
 use self::contention::Contention;
 pub use self::contention::Shared;
 pub use self::evidence::Evidence;
 pub use self::joined::{HostCall, Joined, Part};
-pub use self::known_names::{Role, is_users};
 use self::loading::Loading;
 pub use self::marks::{Marks, PROFILER_STEP, names_a_step};
 pub use self::meaning::Meaning;
@@ -64,6 +65,7 @@ use self::threads::Threads;
 use self::waits::{Usual, Waits};
 use self::windows::Windows;
 use crate::model::{CallIndex, Profile, Rule, WorkIndex};
+pub use crate::names::{Role, is_users};
 use crate::trace::{CallId, Effect, Interval, Nanos, Trace};
 
 #[derive(Debug, Clone)]
@@ -77,6 +79,7 @@ pub struct Execution {
     pub waits: Waits,
     pub contention: Contention,
     pub loading: Loading,
+    pub collectives: Collectives,
     pub steps: Steps,
     /// The kernels that threads slept through outside CUDA, each with its end. Sorted by that.
     pub slept_through: Vec<(Nanos, WorkIndex)>,
@@ -160,8 +163,8 @@ impl Execution {
             );
             (threads, streams, ordering, waits, contention, loading)
         };
-        let ((threads, streams, ordering, waits, contention, loading), steps) =
-            rayon::join(timing, || Steps::of(&records, &windows, &joined));
+        let ((threads, streams, ordering, waits, contention, loading), (steps, collectives)) =
+            rayon::join(timing, || (Steps::of(&records, &windows, &joined), Collectives::of(trace, &joined)));
         let (damage, slept_through) = (records.damage, slept_through(&joined, blocking.sleeps()));
         (
             Self {
@@ -174,6 +177,7 @@ impl Execution {
                 waits,
                 contention,
                 loading,
+                collectives,
                 steps,
                 slept_through,
                 sleeps: blocking.sleeps().to_vec(),

@@ -2,7 +2,7 @@
 //!
 //! The program keeps what was each call's and operation's own: host time, duration and start latency. It keeps no wait.
 //! The engine works those out again from the rules and from what streams share. Every process and window is part of
-//! the one program, with threads, streams and devices of its own.
+//! the one program, with threads, streams and devices of its own. Only collectives make one wait for another.
 
 use std::ops::Range;
 
@@ -11,8 +11,8 @@ use super::contention::InReplays;
 use super::evidence::Evidence;
 use super::tolerances::QUEUE_DEPTH;
 use crate::model::{
-    self, Call, CallIndex, DeviceSpec, GraphIndex, GraphNode, Invocation, Log, Machine, NodeIndex, Program, Rewrite,
-    Rewritten, Settings, Stream, StreamIndex, Task, ThreadIndex, WorkIndex, Workload,
+    self, Call, CallIndex, DeviceSpec, GraphIndex, GraphNode, Invocation, Log, Machine, NodeIndex, Occupancy, Program,
+    Rewrite, Rewritten, Settings, Stream, StreamIndex, Task, ThreadIndex, WorkIndex, Workload,
 };
 use crate::trace::{Interval, Nanos};
 
@@ -39,9 +39,13 @@ impl Workload for Execution {
         };
         // Work that began before its turn, as a kernel can, keeps its end.
         let (latency, start) = ((time.start - ready).max(Nanos::ZERO), time.start.max(ready));
+        let (start, occupancy) = match self.collectives.arrivals.get(work) {
+            Some(arrival) => (start.max(time.start + arrival.wait), Occupancy::Meeting(arrival.meeting)),
+            None => (start, self.contention.occupancy(part, work)),
+        };
         *task.work.time_mut() = (time.end - start - self.contention.lost_to_duplex(part, work)).max(Nanos::ZERO);
         task.is_followed |= self.contention.is_followed(work);
-        Task { latency, occupancy: self.contention.occupancy(part, work), ..task }
+        Task { latency, occupancy, ..task }
     }
 
     fn graph(&self, graph: GraphIndex) -> impl Iterator<Item = GraphNode> {
@@ -62,9 +66,10 @@ impl Program for Execution {
         self.threads.all().filter(|&thread| self.threads.thread(thread).started_by.is_some())
     }
 
-    /// Nothing that is known makes one part wait for another.
+    /// Parts that no collective ties together run in turn, which keeps less in flight.
     fn group_ends(&self) -> impl Iterator<Item = ThreadIndex> {
-        (0..self.parts.len()).filter_map(|part| Some(ThreadIndex(self.threads.of_part(part).last()?.0 + 1)))
+        let first = if self.collectives.meetings.is_empty() { 0 } else { self.parts.len() - 1 };
+        (first..self.parts.len()).filter_map(|part| Some(ThreadIndex(self.threads.of_part(part).last()?.0 + 1)))
     }
 
     #[inline]
@@ -115,7 +120,9 @@ impl Execution {
             };
             std::iter::repeat_n(spec, part.devices.len())
         });
-        let machine = Machine { devices: devices.collect(), profile: None };
+        let meetings = self.collectives.meetings.iter();
+        let sizes: Vec<u32> = meetings.map(|meeting| self.collectives.kernels(meeting).len() as u32).collect();
+        let machine = Machine { devices: devices.collect(), profile: None, meeting_sizes: &sizes };
         let parts = (0..self.parts.len()).map(|part| PartEnds::new(self, part)).collect();
         let mut ends = Ends { parts, current: 0, threads: vec![NEVER; self.threads.all().len()], log };
         model::run(program, &machine, &mut ends);
@@ -207,7 +214,7 @@ impl PartEnds {
 
 struct Ends<'a, L> {
     parts: Vec<PartEnds>,
-    /// Parts run in turn.
+    /// That of the last work to end.
     current: usize,
     threads: Vec<Nanos>,
     log: &'a mut L,

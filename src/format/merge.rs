@@ -8,10 +8,13 @@ use rayon::prelude::*;
 use super::error::shown;
 use super::form::Form;
 use super::{Problem, ReadError, limits};
+use crate::ranks::FileClocks;
 use crate::trace::{
     CallId, Correlation, GpuUuid, Interval, Kept, Label, Lane, Meta, Moment, Nanos, Process, ProcessId, SiteId, Source,
     Span, Trace, TraceBuilder, Track, TrackKey,
 };
+
+const NO_TIME_OF_DAY: &str = "no time of day";
 
 /// The parts come in the order of their ranks, then as they were named. A scenario's run is not carried over.
 pub fn merge(mut parts: Vec<(PathBuf, Trace)>) -> Result<Trace, ReadError> {
@@ -23,7 +26,8 @@ pub fn merge(mut parts: Vec<(PathBuf, Trace)>) -> Result<Trace, ReadError> {
     }
     parts.sort_by_key(|(_, trace)| trace.meta.processes.iter().find_map(|process| process.rank).unwrap_or(u32::MAX));
     let mut builder = TraceBuilder::new(shared_meta(&parts));
-    let shifts = align(&parts, &mut builder.meta);
+    let mut shifts = align(&parts, &mut builder.meta);
+    align_ranks(&parts, &mut shifts, &mut builder.meta);
     builder.meta.kept = kept(&parts, &shifts);
     let mut ranks: Vec<_> =
         parts.iter().map(|(_, trace)| trace.meta.processes.first().and_then(|it| it.rank)).collect();
@@ -105,7 +109,7 @@ fn align(parts: &[(PathBuf, Trace)], meta: &mut Meta) -> Vec<Nanos> {
     let unaligned = parts.iter().filter(|(_, trace)| trace.extent().is_some() && unix_time(trace).is_none()).count();
     if unaligned > 0 {
         meta.warnings.push(format!(
-            "no time of day in {unaligned} of {} files: those are shown from 0, so don't compare times across files",
+            "{NO_TIME_OF_DAY} in {unaligned} of {} files: those are shown from 0, so don't compare times across files",
             parts.len()
         ));
     }
@@ -114,6 +118,24 @@ fn align(parts: &[(PathBuf, Trace)], meta: &mut Meta) -> Vec<Nanos> {
         lead - trace.extent().map_or(Nanos::ZERO, |extent| extent.start)
     };
     parts.iter().map(shift).collect()
+}
+
+/// Hosts' clocks can differ by seconds. Where collectives show that, each rank is moved onto a common clock. Its drift
+/// stays, since taking that out would change durations.
+fn align_ranks(parts: &[(PathBuf, Trace)], shifts: &mut [Nanos], meta: &mut Meta) {
+    let files: Vec<_> = parts.iter().map(|(_, trace)| trace).zip(shifts.iter().copied()).collect();
+    let Some(FileClocks { ahead, error }) = FileClocks::of(&files) else { return };
+    let starts =
+        files.iter().zip(&ahead).filter_map(|((trace, shift), ahead)| Some(trace.extent()?.start + *shift - *ahead));
+    let first = starts.min().unwrap_or_default();
+    shifts.iter_mut().zip(&ahead).for_each(|(shift, &ahead)| *shift -= ahead + first);
+    meta.epoch = meta.epoch.map(|epoch| epoch + first).filter(|epoch| *epoch >= Nanos::ZERO);
+    let (most, least) = (ahead.iter().max(), ahead.iter().min());
+    let apart = most.zip(least).map_or(Nanos::ZERO, |(&most, &least)| most - least);
+    meta.warnings.retain(|warning| !warning.starts_with(NO_TIME_OF_DAY));
+    meta.warnings.push(format!(
+        "the ranks' clocks were up to {apart} apart, and were aligned by the ends of their collectives, to about {error}"
+    ));
 }
 
 /// The time that any part covers, where some part is a selection or the parts leave time between them.

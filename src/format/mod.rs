@@ -15,6 +15,7 @@ pub mod limits;
 mod merge;
 pub mod native;
 mod origins;
+pub mod parquet;
 pub(crate) mod pipe;
 pub mod sqlite;
 mod stopped;

@@ -27,4 +27,4 @@ pub use program::{
 };
 pub use rewrite::{Rewrite, Rewritten};
 pub use settings::Settings;
-pub use work::{Copy, Kernel, Occupancy, Resource, Share, Task, Work, is_staged};
+pub use work::{Copy, Kernel, MeetingIndex, Occupancy, Resource, Share, Task, Work, is_staged};

@@ -33,7 +33,13 @@ pub enum Occupancy {
     Nothing,
     CopyEngine,
     Multiprocessors(Share),
+    /// Nothing, but its time counts only from when every kernel of this collective has started.
+    Meeting(MeetingIndex),
 }
+
+/// A position in `Machine::meeting_sizes`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MeetingIndex(pub u32);
 
 /// How much of a device a measured kernel fills.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

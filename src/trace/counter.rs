@@ -35,6 +35,22 @@ pub struct Reading {
     pub value: f64,
 }
 
+impl Counter {
+    /// Its name, its unit and its GPU, as exports give them.
+    pub fn described(&self) -> (&str, &'static str, Option<DeviceId>) {
+        match self {
+            Self::DeviceMemory(device) => ("device memory", "bytes", Some(*device)),
+            Self::TensorMemory(device) => ("tensor memory", "bytes", Some(*device)),
+            Self::MigratedIn(device) => ("managed memory moved in", "bytes", Some(*device)),
+            Self::MigratedOut(device) => ("managed memory moved out", "bytes", Some(*device)),
+            Self::GpuFaults(device) => ("managed memory faults", "count", Some(*device)),
+            Self::HostFaults => ("managed memory faults", "count", None),
+            Self::Processes(device) => ("processes", "count", Some(*device)),
+            Self::Named(name) => (&name[..], "value", None),
+        }
+    }
+}
+
 impl Row for Counter {}
 
 impl Row for Reading {

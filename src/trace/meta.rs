@@ -111,6 +111,9 @@ pub struct Process {
     pub name: String,
     pub pid: Option<u64>,
     pub rank: Option<u32>,
+    /// How many ranks its job has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub world_size: Option<u32>,
     pub host: Option<String>,
     /// Differs between processes that were captured at the same time in separate files. Nothing then says that they
     /// mean the same GPU by the same device number.

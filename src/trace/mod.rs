@@ -9,6 +9,7 @@ mod api;
 mod arguments;
 mod builder;
 mod captures;
+mod collective;
 mod counter;
 mod dependency;
 mod gpu;
@@ -43,6 +44,7 @@ pub use api::{Awaits, Behaviour, Effect, Lock, Mode};
 pub use arguments::{Arguments, ArgumentsId};
 pub use builder::{TraceBuilder, TrackSlot};
 pub use captures::Captures;
+pub use collective::{Collective, Group, Pattern};
 pub use counter::{Counter, CounterId, Reading};
 pub use dependency::{CallId, Dependency, Relation};
 pub use gpu::{GpuId, GpuUuid, Gpus, PcieLink};
@@ -176,6 +178,10 @@ impl Trace {
 
     pub fn relation(&self, call: CallId) -> Option<&Relation> {
         tables::about(&self.tables.dependencies, call).map(|dependency| &dependency.relation)
+    }
+
+    pub fn collective(&self, call: CallId) -> Option<&Collective> {
+        tables::about(&self.tables.collectives, call)
     }
 
     pub fn access(&self, call: CallId) -> Option<&Access> {

@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Access, Allocation, Buffer, BufferId, CallId, Correlation, Counter, CounterId, Dependency, Frame, FrameId, Link,
-    Nanos, ProcessId, Reading, RecorderCost, Sample, Site, Stack, StackId,
+    Access, Allocation, Buffer, BufferId, CallId, Collective, Correlation, Counter, CounterId, Dependency, Frame,
+    FrameId, Link, Nanos, ProcessId, Reading, RecorderCost, Sample, Site, Stack, StackId,
 };
 
 /// A time in one process. Merging moves both, and a selection drops a row whose moment it leaves out.
@@ -127,6 +127,7 @@ tables! {
     readings: Reading,
     allocations: Allocation,
     recorder_costs: RecorderCost,
+    collectives: Collective,
 }
 
 #[derive(Clone, Copy)]

@@ -37,6 +37,7 @@ pub struct Document {
     /// Whether anything could make a call tree, and whether any of that is a line of the user's.
     pub(super) has_stacks: bool,
     pub(super) has_lines: bool,
+    pub(super) has_ranks: bool,
     /// Of the trace's own stacks, if it has samples.
     pub(super) paths: Paths,
     pub(super) flames: Vec<Flame>,
@@ -69,6 +70,7 @@ impl Document {
             opening: timeline::gpu_window(&trace).unwrap_or_default(),
             lanes: groups.iter().flat_map(|group| &group.rows).map(|row| row.lane).collect(),
             has_stacks: trace.run.is_none() && has_stacks(&trace),
+            has_ranks: trace.meta.processes.len() > 1 && crate::ranks::is_communication(&trace).contains(&true),
             has_lines: trace.run.is_none() && has_lines(&trace),
             series: Series::all_of(&trace, &groups, extent),
             paths,

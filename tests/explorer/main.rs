@@ -7,6 +7,7 @@ mod fixtures;
 mod picture;
 mod program;
 mod pty;
+mod ranks;
 mod robustness;
 mod screen;
 mod sites;

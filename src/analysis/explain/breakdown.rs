@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::{Communication, Detail, Finding};
 use crate::execution::tolerances::LONG_CALL;
 use crate::execution::{Execution, Part, Step};
 use crate::trace::{DeviceId, Effect, GpuId, Gpus, Interval, Kind, Nanos, Process, ProcessId, Trace};
@@ -115,6 +116,7 @@ pub enum RankName {
 #[derive(Debug, Clone, Default)]
 pub struct Breakdown {
     pub ranks: Vec<Rank>,
+    slowest: Option<usize>,
 }
 
 impl Breakdown {
@@ -154,19 +156,37 @@ impl Breakdown {
             }
         }
         ranks.retain(|rank| rank.whole.total() > rank.whole.idle.no_work);
-        Self { ranks }
+        Self { ranks, slowest: None }
     }
 
-    /// `None` with a single rank.
+    /// Collectives show whom the others waited for. Without any, it is the rank that is busy longest, if that is by a
+    /// hundredth of the time, and so by more than chance.
+    pub(super) fn name_slowest(&mut self, execution: &Execution, findings: &[Finding], communication: &Communication) {
+        let own_time = |&rank: &usize| self.ranks[rank].whole.own_time();
+        let late =
+            findings.iter().find_map(|it| if let Detail::Late { slowest, .. } = it.detail { slowest } else { None });
+        self.slowest = match &execution.collectives {
+            collectives if collectives.lacks_ranks => None,
+            collectives if collectives.meetings.is_empty() => {
+                (0..self.ranks.len()).max_by_key(own_time).filter(|slowest| {
+                    (0..self.ranks.len())
+                        .any(|rank| own_time(slowest) - own_time(&rank) > execution.steady_wall() / 100)
+                })
+            }
+            _ => communication
+                .nearly_always_last(execution.steady_wall() / 100)
+                .or(late)
+                .and_then(|process| self.ranks.iter().position(|rank| rank.process == process)),
+        };
+    }
+
+    /// `None` for one rank, even ranks, ranks that take turns, and a job that isn't all there.
     pub fn slowest(&self) -> Option<&Rank> {
-        self.ranks.iter().max_by_key(|rank| rank.whole.own_time()).filter(|_| self.ranks.len() > 1)
+        self.slowest.map(|rank| &self.ranks[rank])
     }
 
-    /// Whether the slowest rank is behind another by a hundredth of the time, and so by more than chance.
-    pub fn has_straggler(&self) -> bool {
-        self.slowest().is_some_and(|Rank { whole: slowest, .. }| {
-            self.ranks.iter().any(|rank| slowest.own_time() - rank.whole.own_time() > slowest.total() / 100)
-        })
+    pub fn of_process(&self, process: ProcessId) -> Option<&Rank> {
+        self.ranks.iter().find(|rank| rank.process == process)
     }
 
     pub fn slowest_in_step(&self, step: usize) -> Option<&Rank> {

@@ -40,7 +40,9 @@ pub enum Caveat {
     UnknownSharedMemory,
     KernelsAreBounds,
     IndependentThreads,
-    Communication,
+    /// So many of its kernels are in no collective that was matched across ranks.
+    Communication(usize),
+    MissingRanks,
     /// NVML listed this many processes on a GPU that the trace has fewer for.
     OtherProcesses(u32),
     /// Savings come from the first so many hundredths of the steady stretch.
@@ -82,6 +84,10 @@ pub(super) fn of(case: Case, path: &CriticalPath, unreproduced: Option<Nanos>, e
     let bad_records =
         Caveat::BadRecords { ids: damage.wrong_ids, durations: damage.wrong_durations, starts: damage.wrong_starts };
     let processes = case.parts.iter().map(|part| most_processes(case.trace, part.process)).max().unwrap_or(0);
+    let communicates = any_label(|it| it.is_communication);
+    let steady = (0..case.parts.len()).filter(|_| communicates).flat_map(|part| case.steady_operations(part));
+    let unmatched =
+        steady.filter(|&work| case.meaning(work).is_communication && !case.collectives.arrivals.has(work)).count();
     let caveats = [
         unreproduced.map(|replayed| Caveat::NotReproduced { replayed, wall }),
         excerpt.map(|share| Caveat::Excerpt((share * 100.0).ceil() as u8)),
@@ -100,7 +106,8 @@ pub(super) fn of(case: Case, path: &CriticalPath, unreproduced: Option<Nanos>, e
         (case.threads.evidence == Evidence::Inferred && (0..case.parts.len()).any(has_rivals))
             .then_some(Caveat::IndependentThreads),
         (processes as usize > case.trace.meta.processes.len()).then_some(Caveat::OtherProcesses(processes)),
-        any_label(|it| it.is_communication).then_some(Caveat::Communication),
+        case.collectives.lacks_ranks.then_some(Caveat::MissingRanks),
+        (unmatched > 0).then_some(Caveat::Communication(unmatched)),
     ];
     caveats.into_iter().flatten().collect()
 }

@@ -3,6 +3,7 @@
 
 mod breakdown;
 mod caveats;
+mod communication;
 mod gpu_time;
 mod host_code;
 mod origin;
@@ -17,6 +18,7 @@ use std::sync::OnceLock;
 
 pub use self::breakdown::{Breakdown, Idle, Rank, RankName, Shares};
 pub use self::caveats::{Caveat, Lacking};
+pub use self::communication::{CollectiveKind, Communication, RankStep, RankSteps};
 pub use self::gpu_time::GpuTime;
 pub(super) use self::host_code::{HostCode, Stacks, code_during, operators_around};
 pub(super) use self::origin::Origins;
@@ -25,11 +27,14 @@ pub use self::path::{CauseShare, CriticalPath, Stretch};
 pub use self::predict::UnknownKernel;
 use self::step_times::StepTally;
 pub use self::step_times::{SlowStep, StepTimes};
-pub use self::story::{Began, BlockedCall, CallStory, IdleBefore, OperationStory, Returned, Story, Subject, Waited};
+pub use self::story::{
+    Began, BlockedCall, CallStory, IdleBefore, InCollective, OperationStory, Returned, Story, Subject, Waited,
+};
 pub use self::verdict::{Bound, Mostly, Verdict};
 use super::findings::{self, Baseline, Blame, Case};
 pub use super::findings::{
     Allocated, Asker, Cause, Circumstances, Detail, Family, Finding, Library, Made, Obstacles, RateSource, SlowChoice,
+    Slowness,
 };
 use crate::execution::Execution;
 use crate::execution::tolerances::{LEADING_SHARE, REPLAY_ERROR};
@@ -59,6 +64,7 @@ pub struct Explanation {
     /// Its part in the steady stretch, where there is one.
     pub steady_path: Option<CriticalPath>,
     pub breakdown: Breakdown,
+    pub communication: Communication,
     pub caveats: Vec<Caveat>,
     execution: Execution,
     blame: Blame,
@@ -94,13 +100,15 @@ impl Explanation {
         };
         let (
             (blame, critical_path, steady_path, steps, gpu_time, mut findings, trials),
-            ((is_reproduced, replay), breakdown),
+            ((is_reproduced, replay), mut breakdown),
         ) = rayon::join(diagnose, || rayon::join(verify, || Breakdown::of(trace, &execution)));
         let case = Case { trace, execution: &execution, blame: &blame, stacks: stacks.as_ref() };
 
         let priced =
             if is_reproduced { findings::price(case, &mut findings, &trials, &replay) } else { trials.unpriced() };
         findings::rank(&mut findings, execution.steady_wall());
+        let communication = Communication::of(trace, &execution);
+        breakdown.name_slowest(&execution, &findings, &communication);
         let without_recorder = |time: Nanos| {
             priced.unrecorded.map(|steady| Nanos::rounded(time.as_f64() * steady.share_of(execution.steady_wall())))
         };
@@ -118,6 +126,7 @@ impl Explanation {
             share_of_all: priced.share_of_all,
             unrecorded: priced.unrecorded,
             step_times: steps.map(|steps| StepTimes { unrecorded: without_recorder(steps.mean), ..steps }),
+            communication,
             gpu_time,
             findings,
             critical_path,
@@ -186,8 +195,12 @@ impl Explanation {
                 let least = (self.wall / 100).min(self.steady_wall() / 20);
                 finding.likely_saving().is_some_and(|saving| saving > Nanos::ZERO && saving >= least)
             }
-            Family::Wait | Family::Overhead if self.is_reproduced => finding.weight(self.steady_wall()) >= 0.01,
-            Family::Wait | Family::Overhead | Family::Slowdown => finding.weight(self.steady_wall()) >= LEADING_SHARE,
+            Family::Wait | Family::Overhead | Family::Imbalance if self.is_reproduced => {
+                finding.weight(self.steady_wall()) >= 0.01
+            }
+            Family::Wait | Family::Overhead | Family::Imbalance | Family::Slowdown => {
+                finding.weight(self.steady_wall()) >= LEADING_SHARE
+            }
             Family::Capacity | Family::Work | Family::Remainder => false,
         }
     }

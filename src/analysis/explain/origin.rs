@@ -17,6 +17,13 @@ pub struct Origin {
     pub time: Nanos,
 }
 
+impl Origin {
+    /// `None` for host code, where one stretch of time runs through many places.
+    pub fn times(&self) -> Option<usize> {
+        matches!(self.location, Location::Named { .. }).then_some(self.count)
+    }
+}
+
 /// Names in it are as the source wrote them.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Location {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::host_code::{HostCode, code_during};
 use super::origin::{CodeTotals, Location, Origin, merge};
 use super::step_times::StepTally;
-use super::walk::{Position, Segment, Spent, Walk};
+use super::walk::{Position, Reach, Segment, Spent, Walk};
 use crate::analysis::findings::{Case, Cause};
 use crate::analysis::sites::Code;
 use crate::execution::names_a_step;
@@ -141,7 +141,7 @@ fn walk_windows(case: Case, mut see: impl FnMut(Segment)) {
             let spent = case.call(closing).span.map_or(Spent::Nowhere, Spent::Beside);
             see(Segment { time: Interval::new(end, window.end), cause, spent, is_host_code: part.host.is_some() });
         }
-        Walk::run(case, part, from, Interval::new(window.start, end), &mut see);
+        Walk::run(case, part, from, Interval::new(window.start, end), Reach::WholeJob, &mut see);
     }
 }
 

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::Explanation;
 use super::host_code::{HostCode, Stacks, code_during};
 use super::origin::{CodeTotals, Location, Origin, Origins, merge};
-use super::walk::{Position, Spent, Walk};
+use super::walk::{Position, Reach, Spent, Walk};
 use crate::analysis::findings::{Case, Cause, Family};
 use crate::execution::tolerances::LONG_CALL;
 use crate::execution::{Because, Evidence, HostCall, Wait, Why};
@@ -88,6 +88,17 @@ pub struct OperationStory {
     /// A further delay after its wait, which nothing accounts for.
     pub unexplained: Nanos,
     pub idle_before: Option<IdleBefore>,
+    pub collective: Option<InCollective>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct InCollective {
+    pub ranks: usize,
+    /// The kernel of the rank that came last, and how long after the one before.
+    pub last: SpanRef,
+    pub margin: Nanos,
+    pub wait: Nanos,
+    pub evidence: Evidence,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -166,7 +177,7 @@ impl Explanation {
         })
     }
 
-    /// What the span last waited for: an operation, an operation's own launch, or a joined thread's last call.
+    /// What the span last waited for: an operation, the last rank's part in a collective, an operation's own launch, or a joined thread's last call.
     pub fn cause_of(&self, trace: &Trace, span: SpanRef) -> Option<SpanRef> {
         let execution = &self.execution;
         let found = match self.locate(trace, span)? {
@@ -176,10 +187,12 @@ impl Explanation {
                 }
                 _ => execution.released_by(call).map(|last| execution.operation(last).span),
             },
-            Position::Operation(work) => match execution.start(work).wait {
-                Some(wait) => Some(execution.operation(wait.on).span),
-                None => execution.call(execution.operation(work).call).span,
-            },
+            Position::Operation(work) => {
+                match execution.collectives.awaited_by(work).or(execution.start(work).wait.map(|it| it.on)) {
+                    Some(awaited) => Some(execution.operation(awaited).span),
+                    None => execution.call(execution.operation(work).call).span,
+                }
+            }
         };
         found.map(|span| trace.locate(span))
     }
@@ -208,6 +221,14 @@ impl Explanation {
             }
         };
         found.map(|span| trace.locate(span))
+    }
+
+    /// The other ranks' kernels in the span's collective.
+    pub fn peers_of(&self, trace: &Trace, span: SpanRef) -> Vec<SpanRef> {
+        let (execution, all) = (&self.execution, &self.execution.collectives);
+        let Some(Position::Operation(work)) = self.locate(trace, span) else { return Vec::new() };
+        let kernels = all.arrivals.get(work).into_iter().flat_map(|arrival| all.kernels(all.meeting(arrival.meeting)));
+        kernels.filter(|&&other| other != work).map(|&other| trace.locate(execution.operation(other).span)).collect()
     }
 
     pub fn is_critical(&self, trace: &Trace, span: SpanRef) -> bool {
@@ -266,7 +287,7 @@ impl Explanation {
 fn blocked_call(case: Case, index: CallIndex) -> Option<BlockedCall> {
     let (blocked, call) = (case.blocked(index)?, case.call(index));
     let mut segments = Vec::new();
-    Walk::run(case, &case.parts[case.part_of(index)], Position::Call(index), blocked.time, |segment| {
+    Walk::run(case, &case.parts[case.part_of(index)], Position::Call(index), blocked.time, Reach::OwnRank, |segment| {
         segments.push(segment)
     });
     let (mut times, mut unknown) = (IndexMap::<Option<SpanId>, Nanos>::new(), Nanos::ZERO);
@@ -359,6 +380,16 @@ fn about_operation(case: Case, stacks: Option<&Stacks>, work: WorkIndex) -> Oper
         began,
         unexplained,
         idle_before: waited_for_launch.then(|| idle_before(case, stacks, work)).flatten(),
+        collective: case.collectives.arrivals.get(work).map(|arrival| {
+            let meeting = case.collectives.meeting(arrival.meeting);
+            InCollective {
+                ranks: case.collectives.kernels(meeting).len(),
+                last: case.trace.locate(case.operation(meeting.last).span),
+                margin: meeting.margin,
+                wait: arrival.wait,
+                evidence: meeting.evidence,
+            }
+        }),
     }
 }
 

@@ -5,9 +5,9 @@ use serde::Serialize;
 use super::Breakdown;
 use super::origin::{Location, Origin};
 use super::path::CriticalPath;
-use crate::analysis::findings::{Case, Cause, Family, Finding, Priced};
+use crate::analysis::findings::{Case, Cause, Detail, Family, Finding, Priced, Slowness};
 use crate::execution::tolerances::{BALANCED, BOUND_BY_WAITS, LEADING_SHARE};
-use crate::trace::Nanos;
+use crate::trace::{Nanos, ProcessId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -25,6 +25,11 @@ pub enum Verdict {
     NoGpuWork,
     Waits {
         above_all: Cause,
+        saving: f64,
+    },
+    Straggler {
+        slowest: Option<ProcessId>,
+        reason: Slowness,
         saving: f64,
     },
     /// Most of the critical path is time that nothing recorded accounts for.
@@ -81,6 +86,7 @@ impl Verdict {
 
         // A GPU that is between two queued kernels isn't waiting for the host.
         let (unrecorded, working) = (priced.unrecorded.unwrap_or(wall), rank.whole.total() - rank.whole.idle.total());
+        let working = working - waiting_for_ranks(case, rank.process).min(rank.whole.exposed_communication);
         let queued = if on_gpu + latency > on_host { latency } else { Nanos::ZERO };
         let [gpu_busy, host_busy] = [working + queued, priced.host_time].map(|time| time.share_of(unrecorded).min(1.0));
 
@@ -90,6 +96,13 @@ impl Verdict {
                 && !matches!(it.cause.family(), Family::Work | Family::Capacity)
         };
         let first = findings.first().filter(is_of_note);
+        // What the late rank spends its time on is a finding too, and may save a little more.
+        let least = first.map_or(1.0, |first| first.weight(wall) * BALANCED).max(BOUND_BY_WAITS);
+        for finding in findings.iter().filter(|finding| finding.weight(wall) >= least) {
+            if let Detail::Late { slowest, reason } = finding.detail {
+                return Self::Straggler { slowest, reason, saving: finding.weight(wall) };
+            }
+        }
         let mostly = |family: Family, origins: &[Origin], total: Nanos| {
             let cause = first.filter(|it| it.cause.family() == family).map(|it| Mostly::Cause(it.cause));
             cause.or_else(|| {
@@ -125,10 +138,16 @@ impl Verdict {
     pub fn bound(&self) -> Bound {
         match self {
             Self::NoGpuWork | Self::Unrecorded { .. } => Bound::Unknown,
-            Self::Waits { .. } => Bound::Waits,
+            Self::Waits { .. } | Self::Straggler { .. } => Bound::Waits,
             Self::Slowed { .. } | Self::SmallOperations { .. } | Self::Copies { .. } | Self::Gpu { .. } => Bound::Gpu,
             Self::Host { .. } => Bound::Host,
             Self::Balanced { .. } => Bound::Balanced,
         }
     }
+}
+
+fn waiting_for_ranks(case: Case, process: ProcessId) -> Nanos {
+    let parts = (0..case.parts.len()).filter(|&part| case.parts[part].process == process);
+    let steady = parts.map(|part| case.steps.of_part(part).map_or(&case.parts[part].operations, |it| &it.operations));
+    steady.flat_map(|operations| case.collectives.arrivals.within(operations)).map(|(_, arrival)| arrival.wait).sum()
 }

@@ -44,16 +44,25 @@ pub struct Walk<'a, F> {
     now: Nanos,
     /// Since when, and why, the operation just left was kept waiting though its own stream was ready.
     held_by: Option<(Nanos, Cause)>,
+    reach: Reach,
     see: F,
+}
+
+/// Where a walk goes from a collective that waited.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    OwnRank,
+    /// To the rank that came last.
+    WholeJob,
 }
 
 impl<'a, F: FnMut(Segment)> Walk<'a, F> {
     /// Shows `see` the segments from `from`, at the end of `window`, back to the window's start.
-    pub fn run(case: Case<'a>, part: &'a Part, from: Position, window: Interval, see: F) {
-        let mut walk = Self { case, part, start: window.start, now: window.end, held_by: None, see };
+    pub fn run(case: Case<'a>, part: &'a Part, from: Position, window: Interval, reach: Reach, see: F) {
+        let mut walk = Self { case, part, start: window.start, now: window.end, held_by: None, reach, see };
         let mut position = Some(from);
         // Contradictory records can point in a circle.
-        let mut moves_left = 2 * (part.calls.len() + part.operations.len());
+        let mut moves_left = 2 * (case.calls.len() + case.operations.len());
         while let Some(here) = position.filter(|_| walk.now > window.start && moves_left > 0) {
             moves_left -= 1;
             position = match here {
@@ -98,6 +107,12 @@ impl<'a, F: FnMut(Segment)> Walk<'a, F> {
         let (inside, beside) = (Spent::In(operation.span, operation.label), Spent::Beside(operation.span));
         if let Some((since, cause)) = self.held_by.take() {
             self.back_to(since.max(operation.time.start), inside, cause);
+        }
+        if let Some(last) = case.collectives.awaited_by(work).filter(|_| self.reach == Reach::WholeJob) {
+            let wait = case.collectives.arrivals.get(work).map_or(Nanos::ZERO, |arrival| arrival.wait);
+            self.back_to(operation.time.start + wait, inside, Cause::GpuBound);
+            self.part = &case.execution.parts[case.part_of_work(last)];
+            return Some(Position::Operation(last));
         }
         if let Some((cause, time)) = case.slowed(work).filter(|_| transfer.is_none()) {
             self.back_to(operation.time.end - time, inside, cause);

@@ -8,6 +8,7 @@ use foldhash::HashSet;
 use super::blocking_copy::{self, BlockingCopy};
 use super::episodes::Episodes;
 use super::excerpt::Excerpt;
+use super::excess::Excess;
 use super::{Cause, Instance, Library, Slowed};
 use crate::analysis::explain::{HostCode, Stacks};
 use crate::execution::{Execution, Sparse, Why};
@@ -32,6 +33,7 @@ pub struct Blame {
     episodes: Episodes,
     library: Library,
     excerpt: Option<Excerpt>,
+    excess: Excess,
     /// Calls in start-up or shut-down, of a kind that never recurs in the steady stretch, such as the uploads of a model's weights.
     one_offs: FixedBitSet,
 }
@@ -79,6 +81,7 @@ impl Blame {
             episodes,
             library: Library::of(trace),
             excerpt: Excerpt::of(execution),
+            excess: Excess::of(trace, execution),
             one_offs,
         }
     }
@@ -185,6 +188,10 @@ impl<'a> Case<'a> {
     #[inline]
     pub(super) fn excerpt(&self) -> Option<&'a Excerpt> {
         self.blame.excerpt.as_ref()
+    }
+
+    pub(super) fn excess(&self) -> &'a Excess {
+        &self.blame.excess
     }
 
     #[inline]

@@ -40,7 +40,8 @@ impl Excerpt {
             let steady = execution.steady_calls(part);
             is_even(f64::from(end.saturating_sub(steady.start)) / steady.len() as f64, share)
         };
-        (share <= 0.5 && ends.iter().enumerate().all(has_its_part)).then_some(Self { ends, until, share })
+        let is_apart = execution.collectives.meetings.is_empty();
+        (share <= 0.5 && is_apart && ends.iter().enumerate().all(has_its_part)).then_some(Self { ends, until, share })
     }
 
     /// A finding too small to matter may lie anywhere.

@@ -3,11 +3,11 @@
 use fixedbitset::FixedBitSet;
 
 use super::{
-    Allocated, Asker, Case, Cause, Episode, Family, Instance, Made, Obstacles, RateSource, SlowChoice, Source,
+    Allocated, Asker, Case, Cause, Episode, Family, Instance, Made, Obstacles, RateSource, SlowChoice, Slowness, Source,
 };
 use crate::analysis::explain::{HostCode, Location, Origin, Origins};
 use crate::execution::{Evidence, HostCall, Role, Why};
-use crate::trace::{Direction, Effect, Nanos, SpanId, SpanSet, Trace};
+use crate::trace::{Direction, Effect, Nanos, ProcessId, SpanId, SpanSet, Trace};
 
 #[derive(Debug, Clone)]
 pub struct Finding {
@@ -69,6 +69,11 @@ pub enum Detail {
         in_waits: Nanos,
     },
     Choice(SlowChoice),
+    Late {
+        /// `None` where ranks take turns.
+        slowest: Option<ProcessId>,
+        reason: Slowness,
+    },
 }
 
 /// What decides which remedy fits. The calls meant are those of the instance that cost most.

@@ -7,6 +7,7 @@ mod blocking_copy;
 mod capture;
 mod episodes;
 mod excerpt;
+mod excess;
 mod finding;
 mod neighbours;
 mod pricing;
@@ -36,6 +37,7 @@ mod repeated_setup;
 mod serial_copy;
 mod shared_gpu;
 mod shared_hardware_queue;
+mod straggler;
 mod sync_copy;
 
 pub use self::allocation::Allocated;
@@ -51,6 +53,7 @@ pub use self::pageable_copy::RateSource;
 pub use self::pricing::{Baseline, Fix, Priced, find, price, rank, try_fixes};
 pub use self::repeated_setup::Made;
 pub use self::shared_gpu::most_processes;
+pub use self::straggler::Slowness;
 use super::explain::CriticalPath;
 use crate::execution::{Evidence, Execution, Meaning, Wait};
 use crate::model::{CallIndex, Rewrite, WorkIndex};
@@ -69,6 +72,7 @@ macro_rules! causes {
 
 // Where two causes would claim one call, delay or stretch of time, the earlier row has it. Rewrites are applied in this order too.
 causes! {
+    Straggler,           "straggler",             Imbalance, straggler::Straggler;
     Autotuning,          "autotuning",            Overhead,  autotuning::Autotuning;
     Compilation,         "compilation",           Overhead,  compilation::Compilation;
     DataLoading,         "data_loading",          Overhead,  data_loading::DataLoading;
@@ -106,6 +110,8 @@ pub enum Family {
     Wait,
     /// Its fix takes away time on the host.
     Overhead,
+    /// Its fix evens out the ranks. Its time is that of other causes, on the late rank.
+    Imbalance,
     /// Work ran more slowly than it could. By how much isn't known, so there is no fix to replay.
     Slowdown,
     /// Something that streams share was in use. There is no fix to replay.
@@ -127,7 +133,7 @@ impl Cause {
     }
 
     pub fn has_fix(self) -> bool {
-        matches!(self.family(), Family::Wait | Family::Overhead)
+        matches!(self.family(), Family::Wait | Family::Overhead | Family::Imbalance)
     }
 
     pub fn of_key(key: &str) -> Option<Self> {
@@ -213,6 +219,9 @@ trait Diagnosis: Sync {
     fn instances(&self, case: &Case, cause: Cause, found: &mut dyn FnMut(Instance)) {
         case.blocked_claims(cause).chain(case.holds(cause)).chain(case.slowed_by(cause)).for_each(found);
     }
+
+    /// Host time that it counts too, whichever cause has it.
+    fn shared_episodes(&self, _: &Case, _: &mut dyn FnMut(&Episode)) {}
 
     /// Instances that count only on the critical path.
     fn instances_on_path(&self, _: &Case, _: &CriticalPath, _: &mut dyn FnMut(Instance)) {}

@@ -47,6 +47,7 @@ pub fn find(case: Case, host_code: &HostCode, path: &CriticalPath) -> Vec<Findin
         diagnosis.instances(&case, cause, &mut add);
         diagnosis.instances_on_path(&case, path, &mut add);
         case.episodes().of_cause(cause).for_each(|episode| tallies[0].add_episode(episode));
+        diagnosis.shared_episodes(&case, &mut |episode| tallies[0].add_episode(episode));
         let findings = tallies.into_iter().filter_map(Tally::finish).chain(diagnosis.of_path(&case, path));
         let findings =
             findings.map(|it| Finding { on_path: if it.one_off { Nanos::ZERO } else { path.weight_of(cause) }, ..it });

@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::batch::Events;
+use super::collectives::Described;
 use super::description::{Description, Field};
 use super::document::Document;
 use super::meaning::{Meaning, Site, settle};
@@ -74,6 +75,17 @@ pub fn assemble(document: Document) -> Result<Trace, Problem> {
         Some(builder.slot(TrackKey::new(process, place, meaning.form.kind)))
     };
     let slots: Vec<_> = meanings.iter().zip(&homes).map(target).collect();
+    let describe = |(key, meaning): (&[u8], &Meaning<'_>)| {
+        let is_imported_kernel = meaning.form.kind == Kind::Kernel && !is_own_export;
+        is_imported_kernel.then(|| Described::of(&Description::new(key), header.rank())).flatten()
+    };
+    let described: Vec<_> = events.descriptions.iter().map(|key| &**key).zip(&meanings).map(describe).collect();
+    if described.iter().any(Option::is_some) {
+        builder.tables.collectives.extend(events.spans.iter().flatten().filter_map(|span| {
+            let (described, (process, _)) = described[span.label.index()].zip(homes[span.label.index()])?;
+            Some(described.made_by(CallId { process, correlation: span.correlation? }))
+        }));
+    }
     for span in events.spans.into_iter().flatten() {
         if let Some(slot) = slots[span.label.index()] {
             builder.push(slot, placed(span, labels[span.label.index()], zero));

@@ -134,6 +134,10 @@ impl Header<'_> {
         number(&self.get("distributedInfo")["rank"])
     }
 
+    pub fn world_size(&self) -> Option<u32> {
+        number(&self.get("distributedInfo")["world_size"])
+    }
+
     pub fn host(&self) -> Option<String> {
         self.get("host_name").as_str().map(str::to_owned)
     }

@@ -5,6 +5,7 @@
 mod assemble;
 mod batch;
 mod chunks;
+mod collectives;
 mod description;
 mod document;
 mod leads;

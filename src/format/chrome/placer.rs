@@ -67,8 +67,8 @@ impl<'a> Placer<'a> {
                 Id::Text(text) => (None, text.clone()),
             };
             let name = self.metadata.process_names.get(pid).cloned().unwrap_or(text);
-            let (rank, host) = (self.header.rank(), self.header.host());
-            self.meta.add_process(Process { name, pid: number, rank, host, ..Process::default() })
+            let (rank, world_size, host) = (self.header.rank(), self.header.world_size(), self.header.host());
+            self.meta.add_process(Process { name, pid: number, rank, world_size, host, ..Process::default() })
         })
     }
 

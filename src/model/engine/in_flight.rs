@@ -3,7 +3,7 @@
 use std::ops::{Index, IndexMut};
 
 use super::link::Way;
-use crate::model::{Kernel, NodeIndex, Share, StreamIndex, ThreadIndex, WorkIndex};
+use crate::model::{Kernel, MeetingIndex, NodeIndex, Share, StreamIndex, ThreadIndex, WorkIndex};
 use crate::trace::Nanos;
 
 pub const NOT_YET: Nanos = Nanos::MAX;
@@ -25,6 +25,7 @@ pub enum Demand {
     /// The link, a piece at a time, through the driver's staging buffers.
     Staged,
     CallbackThread,
+    Meeting(MeetingIndex),
 }
 
 #[derive(Debug, Clone, Copy)]

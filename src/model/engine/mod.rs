@@ -28,6 +28,8 @@ pub struct Machine<'a> {
     pub devices: Vec<DeviceSpec>,
     /// For modelled work, and the usual latencies. Measured work brings its own.
     pub profile: Option<&'a Profile>,
+    /// How many ranks take part in each collective.
+    pub meeting_sizes: &'a [u32],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -64,6 +66,9 @@ pub fn run(program: &impl Program, machine: &Machine, log: &mut impl Log) {
     for ThreadIndex(end) in program.group_ends() {
         host.start(std::mem::replace(&mut first, end)..end);
         run_group(&mut host);
+        while host.gpus.give_up_waiting() {
+            run_group(&mut host);
+        }
     }
 }
 

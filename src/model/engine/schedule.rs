@@ -30,7 +30,7 @@ pub fn simulate(program: &PlannedProgram, profile: &Profile) -> Schedule {
         duplex: profile.rates.duplex,
         submit: profile.latencies.submit,
     };
-    let machine = Machine { devices: vec![device; program.device_count()], profile: Some(profile) };
+    let machine = Machine { devices: vec![device; program.device_count()], profile: Some(profile), meeting_sizes: &[] };
     let schedule = Schedule {
         graph: Graph::new(program),
         calls: vec![Interval::default(); program.calls.len()],

@@ -9,6 +9,7 @@ use crate::trace::{Effect, Nanos};
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
+            Self::Straggler => "Late ranks",
             Self::Autotuning => "Autotuning",
             Self::Compilation => "Compilation",
             Self::DataLoading => "Data loading",
@@ -63,6 +64,7 @@ pub(super) fn cost(finding: &Finding) -> String {
         Cause::RepeatedSetup | Cause::Allocation => format!("its calls took {time}"),
         Cause::PageFaults => format!("kernels and the host were paging for {time}"),
         Cause::SharedGpu => format!("its {} took {time}", counted(count, "turn")),
+        Cause::Straggler => format!("a rank was {time} late over {}", counted(count, "step")),
         Cause::KernelChoice => format!("{} took {time}", counted(count, "kernel")),
         Cause::SerialCopy => format!("{} kept a stream for {time}", counted(count, "copy")),
         Cause::HostFunction => format!("{} kept a stream for {time}", counted(count, "call")),
@@ -98,6 +100,7 @@ pub fn assumption(finding: &Finding) -> Option<String> {
         (Cause::HostFunction, _) => "that the work after each callback doesn't need its result",
         (Cause::ImplicitSync, _) => "that the host doesn't need the result at once",
         (Cause::DefaultStream, _) => "that the work depends only on the stream that it moves to",
+        (Cause::Straggler, _) => "that each rank is as fast as the median of the others",
         (Cause::SharedHardwareQueue, _) => "32 hardware queues",
         (Cause::ModuleLoad, _) => "that loading happens before the run",
         (Cause::LaunchBound, _) if matches!(&finding.detail, Detail::Graph(found) if !found.calls.is_empty()) => {

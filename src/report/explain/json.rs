@@ -27,7 +27,10 @@ pub fn write_json(trace: &Trace, explanation: &Explanation, extras: &Extras, out
             slowest: breakdown.slowest_in_step(index).is_some_and(|slowest| std::ptr::eq(slowest, rank)),
             shares,
         });
-        Rank { name: rank.name.to_string(), device: rank.device.0, shares: &rank.whole, steps: steps.collect() }
+        let (came_last, came_last_by_ns) =
+            explanation.communication.last.get(&rank.process).copied().unwrap_or_default();
+        let (name, device) = (rank.name.to_string(), rank.device.0);
+        Rank { name, device, came_last, came_last_by_ns, shares: &rank.whole, steps: steps.collect() }
     });
     let times = explanation.step_times.as_ref();
     let slow_step = |slow: &explain::SlowStep| SlowStep {
@@ -62,6 +65,7 @@ pub fn write_json(trace: &Trace, explanation: &Explanation, extras: &Extras, out
         },
         ranks: ranks.collect(),
         slowest_rank: breakdown.slowest().map(|rank| rank.name.to_string()),
+        collectives: explanation.communication.kinds.iter().map(Collectives::new).collect(),
         blocked_calls: extras.details.then(|| blocked_calls(trace, explanation)),
         caveats: explanation.caveats.iter().map(ToString::to_string).collect(),
         warnings: &trace.meta.warnings,
@@ -110,6 +114,7 @@ struct Report<'a> {
     gpu_time: GpuTime,
     ranks: Vec<Rank<'a>>,
     slowest_rank: Option<String>,
+    collectives: Vec<Collectives>,
     #[serde(skip_serializing_if = "Option::is_none")]
     blocked_calls: Option<Vec<BlockedCall<'a>>>,
     caveats: Vec<String>,
@@ -159,6 +164,31 @@ impl Finding {
                 }),
                 _ => None,
             },
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Collectives {
+    kind: &'static str,
+    ranks: usize,
+    count: usize,
+    waiting_ns: Nanos,
+    transfer_ns: Nanos,
+    bus_gb_per_s: Option<f64>,
+    evidence: Evidence,
+}
+
+impl Collectives {
+    fn new(kind: &explain::CollectiveKind) -> Self {
+        Self {
+            kind: kind.pattern.name(),
+            ranks: kind.ranks,
+            count: kind.count,
+            waiting_ns: kind.waiting,
+            transfer_ns: kind.transfer,
+            bus_gb_per_s: kind.bus_bandwidth(),
+            evidence: kind.evidence,
         }
     }
 }
@@ -230,6 +260,8 @@ struct CauseTime {
 struct Rank<'a> {
     name: String,
     device: u32,
+    came_last: usize,
+    came_last_by_ns: Nanos,
     #[serde(flatten)]
     shares: &'a Shares,
     steps: Vec<Step<'a>>,

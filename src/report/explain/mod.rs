@@ -3,12 +3,15 @@
 mod causes;
 mod json;
 mod places;
+mod ranks;
 mod remedies;
 mod story;
 mod tables;
 mod text;
 mod verdict;
 
+pub(crate) use self::places::step_name;
+pub(crate) use self::ranks::rank_name;
 pub use causes::assumption;
 pub use json::write_json;
 pub use remedies::remedy;

@@ -44,7 +44,7 @@ impl fmt::Display for RankName {
     }
 }
 
-pub(super) fn step_name(trace: &Trace, step: &Step) -> String {
+pub(crate) fn step_name(trace: &Trace, step: &Step) -> String {
     let range = trace.meta.kept.as_ref().and_then(|kept| kept.range.as_deref()).unwrap_or_default();
     match step.known_by {
         KnownBy::Mark(label) => printable(trace.labels.name(trace.labels.get(label).name)).into_owned(),

@@ -1,5 +1,6 @@
 //! What to do about each finding, in the terms of the library that made the calls.
 
+use super::ranks::for_straggler;
 use crate::analysis::explain::{
     Allocated, Asker, Cause, Circumstances, Detail, Explanation, Finding, Library, Location, Made, Obstacles, Origin,
     SlowChoice,
@@ -218,6 +219,7 @@ fn by_detail(explanation: &Explanation, finding: &Finding) -> Option<String> {
         (Detail::InsideLibrary, _) => {
             "This is the library's own work between launches, such as bookkeeping, or planning for a new shape. A larger step would hide it."
         }
+        (Detail::Late { slowest, reason }, _) => &for_straggler(explanation, *slowest, *reason),
         (Detail::Graph(obstacles), _) => &for_graph(explanation, finding, obstacles),
         (Detail::Loader { has_workers }, _) => &for_loader(finding, *has_workers),
         (Detail::Memory { memory, empties_cache, .. }, _) => for_allocation(library, *memory, *empties_cache),

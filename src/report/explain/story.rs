@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 
+use super::ranks::about_collective;
 use super::{remedy, saving_in_words};
 use crate::analysis::explain::{
     Began, BlockedCall, CallStory, Evidence, Explanation, OperationStory, Returned, Subject,
@@ -18,7 +19,10 @@ pub fn why(trace: &Trace, explanation: &Explanation, span: SpanRef) -> Vec<Strin
     let Some(story) = explanation.story(trace, span) else { return Vec::new() };
     let mut lines = match &story.subject {
         Subject::Call(call) => about_call(trace, span, call),
-        Subject::Operation(operation) => about_operation(trace, span, operation),
+        Subject::Operation(operation) => {
+            let collective = operation.collective.map(|it| about_collective(trace, explanation, span, it));
+            collective.into_iter().chain(about_operation(trace, span, operation)).collect()
+        }
     };
     if let Some(finding) = story.finding.map(|index| &explanation.findings[index]) {
         let which = match finding.count {

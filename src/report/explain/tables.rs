@@ -103,7 +103,7 @@ impl Writer<'_> {
         for rank in breakdown.ranks.iter().filter(|rank| !std::ptr::eq(*rank, focus)) {
             self.shares(&rank.name.to_string(), &rank.whole, &columns)?;
         }
-        let mark = if breakdown.has_straggler() { ", slowest" } else { "" };
+        let mark = if breakdown.slowest().is_some() { ", slowest" } else { "" };
         self.shares(&format!("{}{mark}", focus.name), &focus.whole, &columns)?;
         let steps = explanation.steps_of(focus.process);
         let mut steady: Vec<usize> = (0..steps.len()).filter(|&index| !steps[index].warm_up).collect();

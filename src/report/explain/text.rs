@@ -93,6 +93,7 @@ pub fn write_text(
         add(need(has_loop && matches!(bound, Bound::Gpu | Bound::Balanced), Need::High), &|writer| writer.gpu_work())?;
         let is_unaccounted = explanation.findings.first().is_none_or(|first| first.cause == Cause::HostBound);
         add(need(!has_loop || is_unaccounted, Need::High), &|writer| writer.critical_path())?;
+        add(Need::High, &|writer| writer.collectives())?;
         let has_ranks = explanation.breakdown.ranks.len() > 1;
         add(if has_ranks { Need::High } else { need(!has_loop, Need::Low) }, &|writer| {
             writer.breakdown(trace, extras.details)
@@ -268,14 +269,16 @@ impl<'a> Writer<'a> {
         self.paragraph(&format!("{number:>3}. "), &format!("{}: {outcome}.{cost}", title(finding)))?;
         let (shown, rest) = finding.origins.split_at(finding.origins.len().min(ORIGINS_SHOWN));
         let shown = shown.iter().filter(|origin| !is_brief || origin.time * 100 >= finding.blocked);
-        let shown = shown.map(|origin| (origin.time, origin.count, origin.location.to_string()));
-        let (time, count) =
-            rest.iter().fold((Nanos::ZERO, 0), |sum, origin| (sum.0 + origin.time, sum.1 + origin.count));
+        let shown = shown.map(|origin| (origin.time, origin.times().unwrap_or(0), origin.location.to_string()));
+        let (time, count) = rest
+            .iter()
+            .fold((Nanos::ZERO, 0), |sum, origin| (sum.0 + origin.time, sum.1 + origin.times().unwrap_or(0)));
         let rest = (!rest.is_empty() && !is_brief).then(|| (time, count, counted(rest.len() as u64, "other place")));
         for (time, count, name) in shown.chain(rest) {
             match is_brief {
                 true if finding.blocked == Nanos::ZERO => self.row("           ", &name)?,
                 true => self.row(&format!("     {:>4}  ", percent(time, finding.blocked)), &name)?,
+                false if count == 0 => self.row(&format!("     {time:>8}{:10}", ""), &name)?,
                 false => self.row(&format!("     {time:>8} {count:>6}×  "), &name)?,
             }
         }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::ranks::who_and_why;
 use crate::analysis::explain::{Cause, Caveat, Explanation, Finding, Lacking, Mostly, Verdict};
 use crate::report::{counted, cut};
 use crate::trace::{Interval, Nanos};
@@ -31,6 +32,9 @@ pub fn headline(explanation: &Explanation) -> String {
                 share(saving),
                 lower(above_all)
             )
+        }
+        Verdict::Straggler { slowest, reason, saving } => {
+            format!("Ranks wait {} of {whole} for {}.", share(saving), who_and_why(explanation, *slowest, *reason))
         }
         Verdict::Unrecorded { on_gpu } => {
             format!("Bound by what the trace lacks: GPU work is only {} of the critical path.", share(on_gpu))
@@ -192,8 +196,12 @@ impl fmt::Display for Caveat {
             Self::OtherProcesses(count) => {
                 write!(f, "{count} processes had the GPU open. While another has work, they take turns on it.")
             }
-            Self::Communication => {
-                write!(f, "Communication includes waiting for other ranks, and replays keep its duration.")
+            Self::Communication(count) => write!(
+                f,
+                "Communication kernels not matched with other ranks': {count}. They include waiting, and replays keep their duration."
+            ),
+            Self::MissingRanks => {
+                write!(f, "Some of the job's ranks are missing, so none is named as the slowest. Give all their files.")
             }
         }
     }

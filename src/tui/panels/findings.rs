@@ -56,7 +56,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect, view: &View) -> (DrawnRows, usize) 
         Some(finding) => {
             prose.hanging("fix      ", Role::Faint, &remedy(explanation, finding), Role::Plain);
             for (rank, origin) in finding.origins.iter().take(5).enumerate() {
-                let place = format!("{} ({}, {})", origin.location, counted(origin.count as u64, "time"), origin.time);
+                let times = origin.times().map(|count| counted(count as u64, "time") + ", ").unwrap_or_default();
+                let place = format!("{} ({times}{})", origin.location, origin.time);
                 prose.hanging(if rank == 0 { "where    " } else { "         " }, Role::Faint, &place, Role::Plain);
             }
             assumption(finding)

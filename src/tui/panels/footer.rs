@@ -78,11 +78,12 @@ fn hints(app: &App) -> Vec<Hint> {
     let (in_list, has_selection) = (view.panel.focus == Focus::List, view.pane().selected.is_some());
     let in_tree = in_list && view.panel.tab == Tab::Tree;
     let has_parameters = view.pane().document.trace.run.as_ref().is_some_and(|run| !run.parameters.is_empty());
-    let candidates: [(bool, Hint); 27] = [
+    let candidates: [(bool, Hint); 28] = [
         (view.measures.anchor.is_some(), (&[Action::Area], "end the area")),
         (view.measures.area.is_some(), (&[Action::Mark], "mark")),
         (view.search.is_some(), (&[Action::Hit(Forward), Action::Hit(Back)], "hits")),
         (in_list, (ROWS, "row")),
+        (in_list && view.panel.tab == Tab::Ranks, (SIDEWAYS, "step")),
         (in_tree, (SIDEWAYS, "fold")),
         (in_tree, (&[Action::Tree], "turn over")),
         (in_tree, (&[Action::FoldGroup], "libraries")),

@@ -17,6 +17,7 @@ mod lines;
 mod listing;
 mod loading;
 mod program;
+mod ranks;
 mod ruler;
 mod source;
 mod summary;

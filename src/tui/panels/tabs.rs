@@ -3,7 +3,7 @@
 use ratatui::layout::Rect;
 
 use super::canvas::{Canvas, inset, keep, row, skip};
-use super::{details, diff, findings, listing, program, source, summary, tree, why};
+use super::{details, diff, findings, listing, program, ranks, source, summary, tree, why};
 use crate::tui::state::{Tab, View};
 use crate::tui::theme::Role;
 
@@ -22,6 +22,7 @@ fn names(tab: Tab) -> [&'static str; 3] {
         Tab::Tree => ["Tree"; 3],
         Tab::Source => ["Source"; 3],
         Tab::Diff => ["Diff"; 3],
+        Tab::Ranks => ["Ranks"; 3],
         Tab::Output => ["Output"; 3],
     }
 }
@@ -50,6 +51,7 @@ pub fn draw(canvas: &mut Canvas, view: &mut View) {
         Tab::Source if view.shows_program() => view.panel.drawn_rows = program::draw(canvas, area, view),
         Tab::Source => view.panel.drawn_rows = source::draw(canvas, area, view),
         Tab::Diff => view.panel.drawn_rows = diff::draw(canvas, area, view),
+        Tab::Ranks => view.panel.drawn_rows = ranks::draw(canvas, area, view),
         Tab::Output => view.panel.scroll = draw_output(canvas, area, view),
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::View;
+use super::ranks::RankCell;
 use super::summary::{Column, Summary};
 use super::tree::TreeChoices;
 use crate::timeline::{LaneRef, Position, Sequence};
@@ -23,6 +24,7 @@ pub enum Tab {
     Source,
     Diff,
     Output,
+    Ranks,
 }
 
 /// Where the up and down keys go.
@@ -57,6 +59,7 @@ pub struct Panel {
     pub order: Order,
     pub summary: Latest<(u64, Option<Interval>), Summary>,
     pub tree: TreeChoices,
+    pub cell: RankCell,
     /// As last drawn: the columns of each tab's name.
     pub drawn_tabs: Vec<(Range<u16>, Tab)>,
     /// As last drawn: screen rows, each with the move in the list that leads to it.
@@ -92,6 +95,7 @@ impl View {
             (Tab::Source, document.trace.run.is_some() || document.has_lines),
             (Tab::Diff, self.has_diff()),
             (Tab::Output, self.output.is_some()),
+            (Tab::Ranks, document.has_ranks),
         ];
         let always = [Tab::Why, Tab::Details, Tab::Findings, Tab::GpuTrace, Tab::ApiTrace, Tab::Summary];
         always.into_iter().chain(optional.into_iter().filter(|(_, exists)| *exists).map(|(tab, _)| tab)).collect()
@@ -163,6 +167,7 @@ impl View {
                 entries.get(place)?.longest
             }),
             Tab::Tree => self.move_in_tree(by),
+            Tab::Ranks => self.move_in_ranks(by, 0),
             Tab::Source if self.shows_program() => self.move_in_program(by),
             Tab::Source => self.move_in_source(by),
             Tab::Diff => self.move_in_diff(|place, count| moved(place, by, count)),

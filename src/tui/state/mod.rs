@@ -14,6 +14,7 @@ mod outline;
 mod pane;
 mod program;
 mod questions;
+mod ranks;
 mod samples;
 mod search;
 mod sites;
@@ -173,6 +174,9 @@ impl View {
             Action::Row(way) => self.move_rows(way.sign()),
             Action::Page(way) => self.move_rows(way.sign() * self.pane().outline.room.max(1) as i64),
             Action::Step(way) if in_list && self.shows_program() => self.step_by_cost(way),
+            Action::Step(way) if in_list && self.panel.tab == Tab::Ranks => {
+                self.move_in_ranks(0, way.sign()).into_iter().for_each(|span| self.select(span))
+            }
             Action::Step(way) => self.step(way),
             Action::Neighbour(way) => self.neighbour(way),
             Action::MoveCursor(way) => self.move_cursor(way),

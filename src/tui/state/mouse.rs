@@ -80,6 +80,9 @@ impl View {
             clicked.into_iter().for_each(|tab| self.open_tab(tab));
         } else if let Some(&(_, by)) = self.panel.drawn_rows.iter().find(|(y, _)| *y == at.y) {
             self.panel.focus = Focus::List;
+            if self.panel.tab == Tab::Ranks {
+                self.panel.cell.point_at(at.x);
+            }
             self.move_in_list(by);
             if self.panel.tab == Tab::Tree && by == 0 {
                 self.fold_in_tree(None);

@@ -24,7 +24,7 @@ pub struct Pane {
     pub sampled: Option<Bar>,
     /// The other side of the selection, in time order.
     pub linked: Vec<SpanRef>,
-    /// The same by lane and index, for drawing.
+    /// The same and its peers in a collective, by lane and index, for drawing.
     pub lit: Vec<SpanRef>,
     pub explanation: Option<Later<Explanation>>,
     pub(super) attribution: Attribution,
@@ -106,7 +106,13 @@ impl Pane {
     pub(super) fn select(&mut self, span: Option<SpanRef>) {
         (self.selected, self.sampled) = (span, None);
         self.linked = span.map(|span| self.document.linked(span)).unwrap_or_default();
-        self.lit.clone_from(&self.linked);
+        self.light();
+    }
+
+    /// A collective's other ranks are known only once the causes are.
+    pub(super) fn light(&mut self) {
+        let peers = self.explanation().zip(self.selected).map(|(it, span)| it.peers_of(&self.document.trace, span));
+        self.lit = [self.linked.clone(), peers.unwrap_or_default()].concat();
         self.lit.sort();
     }
 

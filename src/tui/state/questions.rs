@@ -15,11 +15,14 @@ pub(super) const EXPLAINED_ON_SELECTING: usize = 10_000_000;
 impl View {
     pub(super) fn absorb_explanation(&mut self) {
         let most = if self.pane().selected.is_some() { EXPLAINED_ON_SELECTING } else { EXPLAINED_UNASKED };
-        if self.panel.tab == Tab::Findings
+        if matches!(self.panel.tab, Tab::Findings | Tab::Ranks)
             || self.lights_critical_path
             || self.pane().document.trace.span_count() <= most
         {
             self.explain();
+        }
+        if self.pane().document.has_ranks {
+            self.pane_mut().light();
         }
         // Another run may have fewer findings.
         if let Some(count) = self.pane().explanation().map(|explanation| explanation.findings.len()) {

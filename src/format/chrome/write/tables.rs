@@ -123,16 +123,7 @@ impl Writer<'_> {
     pub(super) fn readings(&mut self, gpus: &Gpus) -> io::Result<()> {
         let tables = &self.trace.tables;
         let form = |counter: &Counter| {
-            let (name, series, device) = match counter {
-                Counter::DeviceMemory(device) => ("device memory", "bytes", Some(*device)),
-                Counter::TensorMemory(device) => ("tensor memory", "bytes", Some(*device)),
-                Counter::MigratedIn(device) => ("managed memory moved in", "bytes", Some(*device)),
-                Counter::MigratedOut(device) => ("managed memory moved out", "bytes", Some(*device)),
-                Counter::GpuFaults(device) => ("managed memory faults", "count", Some(*device)),
-                Counter::HostFaults => ("managed memory faults", "count", None),
-                Counter::Processes(device) => ("processes", "count", Some(*device)),
-                Counter::Named(name) => (&name[..], "value", None),
-            };
+            let (name, series, device) = counter.described();
             (Self::head('C', "counter", name), series, device)
         };
         let forms: Vec<_> = tables.counters.iter().map(form).collect();

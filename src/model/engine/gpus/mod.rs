@@ -1,5 +1,6 @@
 //! Nodes on their devices: each waits for its edges and its hardware queue, then for the resource that runs it.
 
+mod meetings;
 mod transfers;
 
 use std::collections::VecDeque;
@@ -14,8 +15,8 @@ use super::pool::Pool;
 use super::staging::Pipeline;
 use super::{Log, Machine};
 use crate::model::{
-    Entry, Kernel, Latencies, NodeIndex, Nodes, Occupancy, Profile, Resource, Rule, StreamIndex, Task, ThreadIndex,
-    Work, WorkIndex, Workload,
+    Entry, Kernel, Latencies, MeetingIndex, NodeIndex, Nodes, Occupancy, Profile, Resource, Rule, StreamIndex, Task,
+    ThreadIndex, Work, WorkIndex, Workload,
 };
 use crate::trace::{Interval, Nanos};
 
@@ -73,6 +74,9 @@ pub struct Gpus<'a, L> {
     pipelines: HashMap<NodeIndex, Pipeline>,
     /// One thread of the driver's runs every host function.
     host_functions_end: Nanos,
+    meeting_sizes: &'a [u32],
+    /// The kernels that wait for other ranks.
+    arrived: HashMap<MeetingIndex, Vec<NodeIndex>>,
 }
 
 /// A graph's copy has no calling thread to stage it.
@@ -87,6 +91,7 @@ fn demand_of(task: &Task, has_thread: bool) -> Demand {
     };
     match (task.occupancy, task.work) {
         (Occupancy::Nothing, _) => Demand::Own,
+        (Occupancy::Meeting(meeting), _) => Demand::Meeting(meeting),
         (Occupancy::Multiprocessors(share), _) => Demand::Share(share),
         (Occupancy::Modelled, Work::Kernel(Kernel { blocks, threads, .. })) => Demand::Blocks { blocks, threads },
         (Occupancy::Modelled, Work::HostFunction { .. }) => Demand::CallbackThread,
@@ -116,8 +121,8 @@ impl<L: Log> Nodes for Gpus<'_, L> {
             Entry::Work(stream, work, task) | Entry::GraphNode(stream, work, task) => Progress {
                 work,
                 demand: match self.streams[stream.index()].has_no_rival {
-                    true => Demand::Own,
-                    false => demand_of(task, matches!(entry, Entry::Work(..))),
+                    true if !matches!(task.occupancy, Occupancy::Meeting(_)) => Demand::Own,
+                    _ => demand_of(task, matches!(entry, Entry::Work(..))),
                 },
                 time: task.work.time(),
                 latency: task.latency,
@@ -223,6 +228,8 @@ impl<'a, L: Log> Gpus<'a, L> {
             free_waves: Vec::new(),
             pipelines: HashMap::default(),
             host_functions_end: Nanos::ZERO,
+            meeting_sizes: machine.meeting_sizes,
+            arrived: HashMap::default(),
         }
     }
 
@@ -373,6 +380,7 @@ impl<'a, L: Log> Gpus<'a, L> {
                 self.multiprocessors(device).admit(profile, node, kernel, priority);
                 self.start_waves(device);
             }
+            Demand::Meeting(meeting) => self.arrive(node, meeting),
             Demand::Link(way) => self.transfer(node, way, time),
             Demand::Staged => {
                 self.pipelines.get_mut(&node).expect("a staged copy holds its call").has_turn = true;

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::trace::{Frame, Position};
+use crate::trace::{Frame, Kind, Position};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub enum Role {
@@ -99,7 +99,7 @@ enum Test {
 /// Sorted by role.
 static RULES: LazyLock<Vec<(Role, Test)>> = LazyLock::new(|| {
     let mut rules: Vec<(Role, Test)> =
-        ron::from_str(include_str!("../../assets/names.ron")).expect("the built-in rules are valid");
+        ron::from_str(include_str!("../assets/names.ron")).expect("the built-in rules are valid");
     rules.sort_by_key(|&(role, _)| role);
     rules
 });
@@ -137,4 +137,9 @@ pub fn is_users(frame: &Frame) -> bool {
     // Of a shared library without debug information only the name is kept, and it is hardly ever the user's.
     let is_bare_library = matches!(frame.position, Position::Offset(_)) && frame.file.contains(".so");
     frame.is_native() && !is_bare_library && !Role::LibraryFunction.fits(qualified) && !is_in_library()
+}
+
+/// A kernel's template and arguments may name a library of communication, so only its function counts.
+pub fn communicates(kind: Kind, name: &str) -> bool {
+    kind == Kind::Kernel && Role::Communication.fits(name.split(['<', '(']).next().unwrap_or(name))
 }
