@@ -16,6 +16,8 @@ fn simulated(name: &str) -> Trace {
 #[test]
 fn each_gets_the_verdict_and_the_first_fix_that_its_answer_gives() {
     for (name, bound, fix) in [
+        ("allocate-in-loop", Bound::Waits, Some(Cause::Allocation)),
+        ("copy-in-line", Bound::Waits, Some(Cause::SerialCopy)),
         ("cublas-dot", Bound::Waits, Some(Cause::ImplicitSync)),
         ("cublas-dot-on-device", Bound::Balanced, None),
         ("device-filling", Bound::Gpu, None),

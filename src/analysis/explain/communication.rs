@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use crate::execution::{Evidence, Execution};
-use crate::trace::{CallId, Nanos, Pattern, ProcessId, SpanId, Trace};
+use crate::model::WorkIndex;
+use crate::trace::{CallId, Collective, Nanos, Pattern, ProcessId, SpanId, Trace};
 
 #[derive(Debug, Clone, Default)]
 pub struct Communication {
     /// Most time first.
     pub kinds: Vec<CollectiveKind>,
-    /// For each rank that was ever last: how often, and by how much in all it came after the one before.
+    /// For each rank that was ever last: how often, and by how much in all it came after the one before. Sends don't
+    /// count, since a pipeline's stages wait for each other by design.
     pub last: BTreeMap<ProcessId, (usize, Nanos)>,
     /// The ranks that are in some collective, with the warm-up.
     pub ranks: Vec<RankSteps>,
@@ -63,23 +65,22 @@ impl Communication {
     pub(super) fn of(trace: &Trace, execution: &Execution) -> Self {
         let (collectives, mut kinds, mut last) = (&execution.collectives, BTreeMap::new(), BTreeMap::new());
         let process = |work| execution.parts[execution.part_of_work(work)].process;
-        let stated = |work| {
-            let correlation = trace.span(trace.locate(execution.operation(work).span)).correlation?;
-            trace.collective(CallId { process: process(work), correlation })
-        };
-        for meeting in &collectives.meetings {
+        let stated = |work| stated(trace, execution, work);
+        let patterns: Vec<Pattern> = collectives
+            .meetings
+            .iter()
+            .map(|it| pattern(trace, execution, it.last, collectives.kernels(it).len()))
+            .collect();
+        for (meeting, &pattern) in collectives.meetings.iter().zip(&patterns) {
             let (operation, kernels) = (execution.operation(meeting.last), collectives.kernels(meeting));
             if !execution.steady_calls(execution.part_of_work(meeting.last)).contains(&operation.call.0) {
                 continue;
             }
-            let (count, margin): &mut (usize, Nanos) = last.entry(process(meeting.last)).or_default();
-            (*count, *margin) = (*count + 1, *margin + meeting.margin);
-            let by_name = || match Pattern::of_name(trace.name(&trace.span(trace.locate(operation.span)))) {
-                // NCCL's all-to-all runs its kernel for sends.
-                Pattern::PointToPoint if kernels.len() > 2 => Pattern::AllToAll,
-                pattern => pattern,
-            };
-            let (pattern, ranks) = (stated(meeting.last).map_or_else(by_name, |it| it.pattern), kernels.len());
+            if pattern != Pattern::PointToPoint {
+                let (count, margin): &mut (usize, Nanos) = last.entry(process(meeting.last)).or_default();
+                (*count, *margin) = (*count + 1, *margin + meeting.margin);
+            }
+            let ranks = kernels.len();
             let kind = kinds.entry((pattern, ranks)).or_insert(CollectiveKind {
                 pattern,
                 ranks,
@@ -101,11 +102,25 @@ impl Communication {
         }
         let mut kinds: Vec<_> = kinds.into_values().collect();
         kinds.sort_by_key(|kind| std::cmp::Reverse(kind.waiting + kind.transfer));
-        Self { kinds, last, ranks: by_step(execution) }
+        Self { kinds, last, ranks: by_step(execution, &patterns) }
     }
 }
 
-fn by_step(execution: &Execution) -> Vec<RankSteps> {
+fn stated<'a>(trace: &'a Trace, execution: &Execution, work: WorkIndex) -> Option<&'a Collective> {
+    let correlation = trace.span(trace.locate(execution.operation(work).span)).correlation?;
+    trace.collective(CallId { process: execution.parts[execution.part_of_work(work)].process, correlation })
+}
+
+fn pattern(trace: &Trace, execution: &Execution, work: WorkIndex, ranks: usize) -> Pattern {
+    let by_name = || match Pattern::of_name(trace.labels.name(trace.labels.get(execution.operation(work).label).name)) {
+        // NCCL's all-to-all runs its kernel for sends.
+        Pattern::PointToPoint if ranks > 2 => Pattern::AllToAll,
+        pattern => pattern,
+    };
+    stated(trace, execution, work).map_or_else(by_name, |it| it.pattern)
+}
+
+fn by_step(execution: &Execution, patterns: &[Pattern]) -> Vec<RankSteps> {
     let collectives = &execution.collectives;
     let ranks = execution.parts.chunk_by(|a, b| a.process == b.process).filter_map(|parts| {
         let (process, mut arrivals) =
@@ -120,7 +135,8 @@ fn by_step(execution: &Execution) -> Vec<RankSteps> {
             let is_inside =
                 steps.is_empty() || steps.get(place).is_some_and(|step| step.time.start <= operation.time.start);
             let Some(cell) = cells.get_mut(place).filter(|_| is_inside) else { continue };
-            let margin = if meeting.last == work { meeting.margin } else { Nanos::ZERO };
+            let is_send = patterns[arrival.meeting.0 as usize] == Pattern::PointToPoint;
+            let margin = if meeting.last == work && !is_send { meeting.margin } else { Nanos::ZERO };
             (cell.kept_waiting, cell.waited) = (cell.kept_waiting + margin, cell.waited + arrival.wait);
             cell.kernel = cell.kernel.max(Some((margin.max(arrival.wait), operation.span)));
         }

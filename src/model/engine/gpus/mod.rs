@@ -67,6 +67,8 @@ pub struct Gpus<'a, L> {
     queues: Vec<Queue>,
     /// The edges into the node that is added next.
     edges: Vec<NodeIndex>,
+    /// Nodes that were just settled, whose waiters haven't heard yet.
+    settled: Vec<NodeIndex>,
     /// The work in flight that edges or calls name.
     followed: HashMap<WorkIndex, NodeIndex>,
     waves: Vec<Option<Wave>>,
@@ -151,18 +153,7 @@ impl<L: Log> Nodes for Gpus<'_, L> {
             self.join_queue(node, progress.stream);
         }
         match self.nodes[node] {
-            Progress {
-                pending: 0,
-                demand: Demand::Own | Demand::Nothing,
-                is_followed: false,
-                is_queued,
-                stream,
-                ..
-            } if self.profile.is_none()
-                && !(is_queued && self.queues[self.streams[stream.index()].queue].is_shared) =>
-            {
-                self.settle(node)
-            }
+            Progress { pending: 0, .. } if self.can_settle(node) => self.settle(node),
             Progress { pending: 0, .. } if matches!(entry, Entry::Join) => self.dispatch(node),
             Progress { pending: 0, .. } => self.schedule(node),
             _ => {}
@@ -223,6 +214,7 @@ impl<'a, L: Log> Gpus<'a, L> {
             streams: streams.collect(),
             queues,
             edges: Vec::new(),
+            settled: Vec::new(),
             followed: HashMap::default(),
             waves: Vec::new(),
             free_waves: Vec::new(),
@@ -280,6 +272,15 @@ impl<'a, L: Log> Gpus<'a, L> {
             NOT_YET => self.nodes.wait_for(node, Waiter::Thread(thread)),
             end => self.agenda.at(end, Event::CallResumes(thread)),
         }
+    }
+
+    #[inline(always)]
+    fn can_settle(&self, node: NodeIndex) -> bool {
+        let Progress { demand, is_followed, is_queued, stream, .. } = self.nodes[node];
+        matches!(demand, Demand::Own | Demand::Nothing)
+            && !is_followed
+            && self.profile.is_none()
+            && !(is_queued && self.queues[self.streams[stream.index()].queue].is_shared)
     }
 
     /// Most measured work competes for nothing, and follows only work whose end is known. So its own end is known at
@@ -478,13 +479,34 @@ impl<'a, L: Log> Gpus<'a, L> {
                 self.agenda.after(Nanos::ZERO, Event::CallIssues(thread));
             }
         }
+        let mut next = Some(node);
+        while let Some(ended) = next {
+            self.release_waiters(ended);
+            next = self.settled.pop();
+        }
+    }
+
+    /// The node's end is known, though it may lie ahead. Settling what follows it at once runs through one stream's work
+    /// in one go, which with many ranks is far kinder to the processor's cache than their events in order of time.
+    #[inline]
+    fn release_waiters(&mut self, node: NodeIndex) {
         while let Some(waiter) = self.nodes.pop_waiter(node) {
-            match waiter {
-                Waiter::Node(later) => {
-                    self.delay_after(node, later);
-                    self.clear_one_wait(later);
+            let later = match waiter {
+                Waiter::Node(later) => later,
+                Waiter::Thread(thread) => {
+                    self.agenda.at(self.nodes[node].end + self.latencies.wake, Event::CallResumes(thread));
+                    continue;
                 }
-                Waiter::Thread(thread) => self.agenda.after(self.latencies.wake, Event::CallResumes(thread)),
+            };
+            self.delay_after(node, later);
+            let Progress { pending, is_queued, stream, .. } = self.nodes[later];
+            if pending == 1 && self.can_settle(later) && (!is_queued || self.queue(stream).waiting_for_room.is_empty())
+            {
+                self.nodes[later].pending = 0;
+                self.settle(later);
+                self.settled.push(later);
+            } else {
+                self.clear_one_wait(later);
             }
         }
     }
