@@ -110,15 +110,21 @@ impl Steps {
                 of_parts.iter().all(|it| it.is_loop) || steady.duration().share_of(windows.wall()) <= MOSTLY_STEADY;
             steady.duration() > Nanos::ZERO && is_set_apart
         });
-        let steps = steps.concat();
-        let mut openers = FixedBitSet::new();
+        let steps = steps.into_iter().reduce(|mut all, mut more| {
+            all.append(&mut more);
+            all
+        });
+        let steps = steps.unwrap_or_default();
+        let mut openers = FixedBitSet::with_capacity(joined.calls.len());
         for part in &joined.parts {
             let own = &steps
                 [steps.partition_point(|it: &Step| (it.process, it.host.end) < (part.process, part.time.start))..];
+            let mut from = part.calls.start;
             for step in own.iter().take_while(|step| step.process == part.process && step.host.start <= part.time.end) {
-                let mut calls = (joined.call_at(part, step.host.start)..part.calls.end).map(CallIndex);
+                from = joined.call_soon_after(part, from, step.host.start);
+                let mut calls = (from..part.calls.end).map(CallIndex);
                 let first = calls.find(|&call| !joined.call(call).operations.is_empty());
-                first.inspect(|call| openers.grow_and_insert(call.index()));
+                first.inspect(|call| openers.insert(call.index()));
             }
         }
         Self { steps, steady, of_parts, openers }

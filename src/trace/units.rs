@@ -38,9 +38,9 @@ impl Nanos {
 
     /// The later of the two in the middle, where their number is even.
     pub fn median(times: impl IntoIterator<Item = Self>) -> Option<Self> {
-        let mut sorted = Vec::from_iter(times);
-        sorted.sort_unstable();
-        sorted.get(sorted.len() / 2).copied()
+        let mut times = Vec::from_iter(times);
+        let middle = times.len() / 2;
+        (!times.is_empty()).then(|| *times.select_nth_unstable(middle).1)
     }
 
     /// This duration as a fraction of `whole`; 0 when `whole` is empty.

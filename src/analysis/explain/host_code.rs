@@ -44,6 +44,8 @@ pub struct HostCode<'a> {
     pub trace: &'a Trace,
     pub damage: &'a Damage,
     pub stacks: Option<&'a Stacks>,
+    /// The trace says nothing of where its calls come from.
+    pub is_bare: bool,
     /// Only this time is asked about.
     window: Interval,
     /// By the track of a thread's calls.
@@ -66,7 +68,16 @@ impl<'a> HostCode<'a> {
 
     /// For a question about one call, which mustn't cost as much as the whole trace.
     pub fn during(trace: &'a Trace, damage: &'a Damage, stacks: Option<&'a Stacks>, window: Interval) -> Self {
-        Self { trace, damage, stacks, window, threads: trace.tracks().iter().map(|_| OnceLock::new()).collect() }
+        let has_code = trace.tracks().iter().any(|track| matches!(track.key.layer, Layer::Ranges | Layer::Operators));
+        let is_bare = !has_code && stacks.is_none() && trace.run.is_none();
+        Self {
+            trace,
+            damage,
+            stacks,
+            is_bare,
+            window,
+            threads: trace.tracks().iter().map(|_| OnceLock::new()).collect(),
+        }
     }
 
     pub fn of(&self, thread: TrackId) -> &Flattened {

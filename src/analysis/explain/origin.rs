@@ -148,7 +148,7 @@ impl<'a> Origins<'a> {
 fn key_of(host_code: &HostCode, call: &HostCall) -> Key {
     let (trace, bare) =
         (host_code.trace, Key { call: call.label, operator: None, stack: None, around: Around::Nothing });
-    let Some(at) = call.span.map(|span| trace.locate(span)) else { return bare };
+    let Some(at) = call.span.filter(|_| !host_code.is_bare).map(|span| trace.locate(span)) else { return bare };
     if let Some(line) = trace.run.as_ref().and_then(|run| run.line_of(trace.span(at).correlation?)) {
         return Key { around: Around::Line(line), ..bare };
     }

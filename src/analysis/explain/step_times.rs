@@ -49,13 +49,12 @@ pub struct StepTally {
 impl StepTally {
     /// `None` without steps. A scenario's loop is one that its author wrote, and is judged whole.
     pub fn new(case: Case) -> Option<Self> {
-        let durations = |steps: &[Step]| steps.iter().map(|step| step.time.duration()).collect::<Vec<_>>();
         let mean = |steps: &[Step]| steps.iter().map(|step| step.time.duration()).sum::<Nanos>() / steps.len() as i64;
         let processes =
             case.parts.chunk_by(|a, b| a.process == b.process).map(|parts| case.steps.steady_of(parts[0].process));
         let steps =
             processes.filter(|steps| !steps.is_empty() && case.trace.run.is_none()).max_by_key(|steps| mean(steps))?;
-        let median = Nanos::median(durations(steps))?;
+        let median = Nanos::median(steps.iter().map(|step| step.time.duration()))?;
         let least = Nanos::rounded(median.as_f64() * SLOW.0).max(median + SLOW.1);
         let mut slow: Vec<Step> = steps.iter().copied().filter(|step| step.time.duration() > least).collect();
         let times = StepTimes {

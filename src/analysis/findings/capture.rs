@@ -21,8 +21,10 @@ pub fn obstacles(case: &Case) -> Obstacles {
     for part in &case.parts {
         let steps = case.steps.steady_of(part.process).iter().filter(|step| part.time.encloses(step.host));
         let (mut first_work, mut count, mut unlike) = (None::<&[_]>, 0, 0);
+        let mut from = part.calls.start;
         for step in steps {
-            let own = case.calls_during(part, step.host);
+            from = case.call_soon_after(part, from, step.host.start);
+            let own = (from..case.call_soon_after(part, from, step.host.end)).map(CallIndex);
             // What comes before the first kernel or after the last can stay outside the graph.
             let mut kernels =
                 own.filter(|&call| case.effect(call) == Effect::Launch && !case.call(call).operations.is_empty());

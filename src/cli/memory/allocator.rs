@@ -59,3 +59,13 @@ pub fn fit_address_limit() {
         unsafe { libc::mallopt(libc::M_ARENA_MAX, (limit / ADDRESSES_PER_HEAP).clamp(1, 1024) as libc::c_int) };
     }
 }
+
+/// Each stage of an analysis frees tables of some megabytes, and the next asks for more. glibc would give each back to
+/// the kernel, and then fault fresh pages in.
+pub fn reuse_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 32 << 20), (libc::M_TRIM_THRESHOLD, 64 << 20)] {
+        // SAFETY: it takes only numbers.
+        unsafe { libc::mallopt(setting, bytes) };
+    }
+}

@@ -31,6 +31,7 @@ static HAS_RUN_OUT: AtomicBool = AtomicBool::new(false);
 /// Covers what [`Allocator`] can't see alone.
 pub fn guard() {
     allocator::fit_address_limit();
+    allocator::reuse_freed_memory();
     // Starting a thread and making a zstd context panic when they are refused memory.
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| if allocator::was_refused() { run_out() } else { report(panic) }));

@@ -18,7 +18,7 @@ use super::sparse::Sparse;
 use super::windows::Windows;
 use crate::model::{CallIndex, StreamIndex, WorkIndex};
 use crate::trace::{
-    DeviceId, Effect, Interval, LabelId, Layer, Nanos, Place, ProcessId, Relation, SpanId, StreamId, StreamKind,
+    DeviceId, Effect, Interval, LabelId, Layer, Nanos, Place, ProcessId, Relation, SpanId, StreamId, StreamKind, gallop,
 };
 
 /// One process in one window, if it has GPU work there.
@@ -209,6 +209,12 @@ impl Joined {
     pub fn call_at(&self, part: &Part, time: Nanos) -> u32 {
         let calls = &self.calls[part.calls.start as usize..part.calls.end as usize];
         part.calls.start + calls.partition_point(|call| call.time.start < time) as u32
+    }
+
+    /// As `call_at`, for an answer that is `from` or soon after. A long loop's steps are each a few calls from the last.
+    #[inline]
+    pub fn call_soon_after(&self, part: &Part, from: u32, time: Nanos) -> u32 {
+        from + gallop(&self.calls[from as usize..part.calls.end as usize], |call| call.time.start < time) as u32
     }
 
     /// The part's calls that start in this time.
