@@ -83,34 +83,35 @@ impl<T: Copy + Send + Sync> Matching<T> {
         }
         // The largest groups set the clocks, and each later one starts from a member whose clock is set, if any is.
         candidates.sort_by_key(|it| Reverse((it.lists.len(), it.lists[0].len())));
+        let mut may_begin = true;
         while !candidates.is_empty() {
-            let (count, is_first) = (candidates.len(), |place| place == 0);
-            candidates.retain(|it| !matching.add_if(it, members, it.anchor(&matching.clocks).is_some()));
-            if candidates.len() == count {
-                let mut places = 0..;
-                candidates.retain(|it| !matching.add_if(it, members, places.next().is_some_and(is_first)));
-            }
+            let count = candidates.len();
+            candidates.retain(|candidate| {
+                let is_due = may_begin || candidate.anchor(&matching.clocks).is_some();
+                may_begin &= !(is_due && matching.add(candidate, members));
+                !is_due
+            });
+            may_begin = candidates.len() == count;
         }
         matching
     }
 
-    /// Returns `is_due`. A candidate that isn't believed adds nothing.
-    fn add_if(&mut self, candidate: &Candidate<T>, members: &[&Process], is_due: bool) -> bool {
-        let believed = [true, false].into_iter().filter(|_| is_due).find_map(|trusts_hosts| {
+    /// Returns whether it is believed. If not, it adds nothing.
+    fn add(&mut self, candidate: &Candidate<T>, members: &[&Process]) -> bool {
+        let believed = [true, false].into_iter().find_map(|trusts_hosts| {
             let clocks = candidate.clocks(&self.clocks, members, trusts_hosts);
             let met: Vec<usize> = (0..candidate.lists[0].len()).filter(|&at| candidate.meets(at, &clocks)).collect();
             (met.len() * 10 >= candidate.lists[0].len() * 9).then_some((clocks, met))
         });
-        if let Some((clocks, met)) = believed {
-            for (list, &clock) in candidate.lists.iter().zip(&clocks) {
-                self.clocks[list[0].member as usize] = Some(clock);
-            }
-            for at in met {
-                self.kernels.extend(candidate.at(at, &clocks));
-                self.sizes.push(clocks.len() as u32);
-            }
+        let Some((clocks, met)) = believed else { return false };
+        for (list, &clock) in candidate.lists.iter().zip(&clocks) {
+            self.clocks[list[0].member as usize] = Some(clock);
         }
-        is_due
+        for at in met {
+            self.kernels.extend(candidate.at(at, &clocks));
+            self.sizes.push(clocks.len() as u32);
+        }
+        true
     }
 }
 

@@ -367,6 +367,7 @@ impl Decoder {
                 name: program,
                 pid: Some(pid.into()),
                 rank: self.outline.origin.rank(),
+                world_size: self.outline.origin.world_size(),
                 host: Some(host),
                 ..self.process
             }],

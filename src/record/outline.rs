@@ -6,8 +6,14 @@ use super::RecordError;
 use super::wire::{Failure, Record};
 use crate::trace::{GpuUuid, printable};
 
-/// Of torchrun, Open MPI, other MPIs and Slurm. The first that is set counts, since the inner launcher comes first.
-pub(super) const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"];
+/// The rank and the job's size, of torchrun, Open MPI, other MPIs and Slurm. The first that is set counts, since the inner launcher comes first.
+pub(super) const RANK_VARIABLES: [[&str; 2]; 5] = [
+    ["RANK", "WORLD_SIZE"],
+    ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
+    ["PMI_RANK", "PMI_SIZE"],
+    ["PMIX_RANK", "PMI_SIZE"],
+    ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS"],
+];
 
 /// Which process a capture is of.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -21,7 +27,15 @@ pub struct Origin {
 
 impl Origin {
     pub fn rank(&self) -> Option<u32> {
-        RANK_VARIABLES.iter().find_map(|&name| self.variables.get(name)?.parse().ok())
+        RANK_VARIABLES.iter().find_map(|[rank, _]| self.number(rank))
+    }
+
+    pub fn world_size(&self) -> Option<u32> {
+        RANK_VARIABLES.iter().find(|[rank, _]| self.number(rank).is_some()).and_then(|[_, size]| self.number(size))
+    }
+
+    fn number(&self, variable: &str) -> Option<u32> {
+        self.variables.get(variable)?.parse().ok()
     }
 }
 

@@ -105,7 +105,7 @@ impl Session {
 
 fn settings(options: &Options) -> Settings {
     let unsigned = |time: Nanos| time.0.max(0) as u64;
-    let known_variables = CUDA_SETTINGS.iter().chain(&RANK_VARIABLES).map(|&name| name.to_owned());
+    let known_variables = CUDA_SETTINGS.iter().chain(RANK_VARIABLES.as_flattened()).map(|&name| name.to_owned());
     Settings {
         size_limit: options.size_limit.0,
         not_before: wire::now() + unsigned(options.delay),

@@ -144,13 +144,14 @@ fn a_forked_child_records_only_if_its_parent_had_not_started_cuda() {
 
 #[test]
 fn ranks_get_a_file_each_that_open_together() {
-    let launcher = "sh -c 'mock init; RANK=0 mock init launch=1 & RANK=1 mock init launch=2; wait'";
+    let launcher = "sh -c 'mock init; RANK=0 mock init launch=1 & WORLD_SIZE=2 RANK=1 mock init launch=2; wait'";
     for (option, folder, second) in [("", "", "sh.rank1.cuwhy"), ("-o run/%q{RANK}", "run", "run/1.cuwhy")] {
         let bench = Bench::new();
         bench.record(&format!("{option} -- {launcher}"));
         assert_eq!(spans(&bench.open(second), Kind::Kernel).len(), 2);
         let ranks: Vec<_> = bench.open(folder).meta.processes.iter().map(|process| process.rank).collect();
         assert_eq!(ranks, [Some(0), Some(1)]);
+        assert_eq!(bench.open(second).meta.processes[0].world_size, Some(2));
     }
 }
 
