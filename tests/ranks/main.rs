@@ -148,6 +148,8 @@ fn a_waiting_collective_leads_to_the_last_rank_and_a_sync_tells_only_of_its_own(
     let (gather, last) = (first("AllGather"), explanation.cause_of(&trace, first("AllGather")).unwrap());
     assert_eq!((rank(last), explanation.peers_of(&trace, gather)), (3, vec![last]));
     assert!(why(&trace, &explanation, gather)[0].contains("for rank 3, the last of 2 ranks"));
+    let shown = trace.locate(straggler(&explanation).unwrap().longest.unwrap());
+    assert!(rank(shown) == 3 && trace.name(&trace.span(shown)).starts_with("nccl"));
     let waited = explanation.blocked_call(&trace, first("Synchronize")).unwrap().waited_for;
     assert!(waited.iter().filter_map(|it| it.operation).all(|operation| rank(operation) == 2));
 }

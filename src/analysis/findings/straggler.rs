@@ -1,13 +1,14 @@
 //! Ranks waited in collectives for a late one. With the fix, each rank is in each step as fast as the median of the others.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::excess::Delay;
 use super::{Case, Cause, Detail, Diagnosis, Episode, Finding, Instance, Source};
 use crate::analysis::explain::code_during;
 use crate::execution::Evidence;
 use crate::model::{CallIndex, Rewrite};
-use crate::trace::{Interval, Nanos, ProcessId};
+use crate::trace::{Interval, Nanos, ProcessId, SpanId};
 
 /// One rank is the slow one if it caused this much of the waiting. Two that take turns cause half each.
 const MOST: f64 = 2.0 / 3.0;
@@ -22,6 +23,19 @@ pub enum Slowness {
 }
 
 impl Delay {
+    fn operations(&self, case: &Case) -> Range<u32> {
+        let [first, last] = [self.calls.start, self.calls.end - 1].map(|call| case.call(CallIndex(call)));
+        first.operations.start..last.operations.end
+    }
+
+    /// Its kernels that were the last of their collectives, each with its margin.
+    fn came_last_in<'a>(&self, case: &'a Case) -> impl Iterator<Item = (Nanos, SpanId)> + use<'a> {
+        case.collectives.arrivals.within(&self.operations(case)).iter().filter_map(|&(work, arrival)| {
+            let meeting = case.collectives.meeting(arrival.meeting);
+            (meeting.last == work).then(|| (meeting.margin, case.operation(work).span))
+        })
+    }
+
     /// Each cut among these, scaled so that they add up to `total`.
     fn shares<T: Copy>(cuts: &[(T, Nanos)], total: Nanos) -> impl Iterator<Item = (T, Nanos)> {
         let scale = total.share_of(cuts.iter().map(|&(_, cut)| cut).sum());
@@ -50,9 +64,9 @@ impl Straggler {
 impl Diagnosis for Straggler {
     fn instances(&self, case: &Case, _: Cause, found: &mut dyn FnMut(Instance)) {
         let evidence = Self::evidence(case);
-        for delay in case.excess().delays.iter().filter(|delay| delay.gpu > Nanos::ZERO) {
-            let [first, last] = [delay.calls.start, delay.calls.end - 1].map(|call| case.call(CallIndex(call)));
-            let cuts = case.excess().on_gpu.within(&(first.operations.start..last.operations.end));
+        // Beside a delay on the host, some kernels are always a little slower by chance.
+        for delay in case.excess().delays.iter().filter(|delay| delay.gpu > delay.host / 20) {
+            let cuts = case.excess().on_gpu.within(&delay.operations(case));
             for (work, time) in Delay::shares(cuts, delay.gpu) {
                 found(Instance { call: case.operation(work).call, operation: Some(work), time, evidence });
             }
@@ -102,6 +116,9 @@ impl Diagnosis for Straggler {
         }
         let reason =
             reasons.into_iter().max_by_key(|&(_, time)| time).map_or(Slowness::Host(None), |(reason, _)| reason);
+        let lasts = delays.iter().flat_map(|delay| delay.came_last_in(case)).collect::<Vec<_>>();
+        lasts.iter().for_each(|&(_, kernel)| _ = finding.spans.insert(kernel));
+        finding.longest = lasts.into_iter().max().map(|(_, kernel)| kernel);
         (finding.count, finding.on_path, finding.detail) = (delays.len(), total, Detail::Late { slowest, reason });
     }
 
