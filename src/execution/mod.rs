@@ -201,12 +201,13 @@ impl Execution {
         self.steps.of_part(part).map_or(&self.parts[part].calls, |steady| &steady.calls).clone()
     }
 
+    /// The operations of those calls.
+    pub fn steady_work(&self, part: usize) -> Range<u32> {
+        self.steps.of_part(part).map_or(&self.parts[part].operations, |steady| &steady.operations).clone()
+    }
+
     pub fn steady_operations(&self, part: usize) -> impl Iterator<Item = WorkIndex> + Clone + use<> {
-        self.steps
-            .of_part(part)
-            .map_or(&self.parts[part].operations, |steady| &steady.operations)
-            .clone()
-            .map(WorkIndex)
+        self.steady_work(part).map(WorkIndex)
     }
 
     /// When the host made those calls, with the time that leads up to the first.

@@ -202,7 +202,7 @@ struct PartEnds {
 impl PartEnds {
     fn new(execution: &Execution, part: usize) -> Self {
         let operations = execution.parts[part].operations.clone();
-        let steady = execution.steps.of_part(part).map_or(&operations, |steady| &steady.operations).clone();
+        let steady = execution.steady_work(part);
         Self { operations, steady, ends: [NEVER; 3], first_steady_start: Nanos::MAX }
     }
 

@@ -17,7 +17,8 @@ use rayon::prelude::*;
 
 use super::{Origins, WriteError, write_whole};
 use crate::ranks::{Series, is_communication};
-use crate::trace::{CallId, Certainty, Gpus, Nanos, Pattern, Place, Process, ProcessId, Shape, Span, Trace};
+use crate::trace::tables::of_process;
+use crate::trace::{Gpus, Nanos, Pattern, Place, Process, ProcessId, Shape, Span, Trace};
 
 const ROWS_IN_A_GROUP: usize = 1 << 16;
 /// Every table starts with these.
@@ -39,11 +40,11 @@ fn text(value: &str) -> Cell {
 }
 
 pub fn write(trace: &Trace, origins: &Origins, folder: &Path) -> Result<(), WriteError> {
-    let (gpus, mut taken) = (Gpus::of(trace), BTreeSet::new());
+    let (gpus, communicates, mut taken) = (Gpus::of(trace), is_communication(trace), BTreeSet::new());
     let named = trace.processes_with_spans().into_iter().map(|process| {
         let name = part_name(trace.meta.process(process));
         let name = if taken.insert(name.clone()) { name } else { format!("{name}.{}", process.0) };
-        Part { trace, origins, gpus: &gpus, folder, process, name }
+        Part { trace, origins, gpus: &gpus, communicates: &communicates, folder, process, name }
     });
     named.collect::<Vec<_>>().par_iter().try_for_each(|part| {
         part.spans()?;
@@ -67,6 +68,8 @@ struct Part<'a> {
     trace: &'a Trace,
     origins: &'a Origins,
     gpus: &'a Gpus,
+    /// By label.
+    communicates: &'a [bool],
     folder: &'a Path,
     process: ProcessId,
     name: String,
@@ -102,7 +105,7 @@ impl Part<'_> {
                 int(stream.map(|it| it.number)),
                 text(label.kind.key()),
                 text(trace.name(&span)),
-                text(Certainty::name(label.certainty)),
+                text(label.certainty.name()),
                 int(bytes.map(|it| it.0)),
                 origin.map_or(Cell::Null, |it| text(&it.line)),
                 origin.map_or(Cell::Null, |it| text(&it.operator)),
@@ -118,12 +121,11 @@ impl Part<'_> {
         let (trace, process) = (self.trace, self.process);
         let streams = trace.tracks_of(process).filter(|(_, track)| track.key.operations_of().is_some());
         let spans = streams.flat_map(|(track, _)| trace.spans_of(track)).map(|(_, span)| span);
-        let communicates = is_communication(trace);
-        let mut kernels: Vec<Span> = spans.filter(|span| communicates[span.label.index()]).collect();
+        let mut kernels: Vec<Span> = spans.filter(|span| self.communicates[span.label.index()]).collect();
         kernels.sort_by_key(|span| span.time);
         let mut counts = BTreeMap::<Series, i64>::new();
         let rows = kernels.into_iter().map(|span| {
-            let stated = span.correlation.and_then(|correlation| trace.collective(CallId { process, correlation }));
+            let stated = trace.collective(process, &span);
             let series = Series::of(trace, process, &span);
             let sequence = *counts.entry(series).and_modify(|count| *count += 1).or_default();
             let (group, size) = match series {
@@ -148,8 +150,7 @@ impl Part<'_> {
     fn samples(&self) -> Result<(), WriteError> {
         let tables = &self.trace.tables;
         let rows = tables.samples_of(self.process).iter().map(|sample| {
-            let callers = std::iter::successors(sample.stack, |stack| tables.stacks[stack.index()].caller);
-            let frames = callers.map(|stack| &tables.frames[tables.stacks[stack.index()].frame.index()]);
+            let frames = tables.frames_from(sample.stack);
             let stack: Vec<String> = frames.map(|frame| frame.function_in(&frame.file)).collect();
             [
                 self.time(sample.start.time),
@@ -164,7 +165,7 @@ impl Part<'_> {
 
     fn readings(&self) -> Result<(), WriteError> {
         let tables = &self.trace.tables;
-        let rows = self.own(&tables.readings, |it| it.at.process).iter().map(|reading| {
+        let rows = of_process(&tables.readings, self.process).iter().map(|reading| {
             let (counter, _, device) = tables.counters[reading.counter.index()].described();
             let device = int(device.map(|device| self.gpus.get(self.process, device).0));
             [self.time(reading.at.time), text(counter), device, Cell::Real(reading.value)]
@@ -173,7 +174,7 @@ impl Part<'_> {
     }
 
     fn allocations(&self) -> Result<(), WriteError> {
-        let rows = self.own(&self.trace.tables.allocations, |it| it.call.process).iter().map(|it| {
+        let rows = of_process(&self.trace.tables.allocations, self.process).iter().map(|it| {
             let action = if it.is_free { "free" } else { "allocate" };
             [
                 int(Some(it.call.correlation.get())),
@@ -183,12 +184,6 @@ impl Part<'_> {
             ]
         });
         self.table("allocations", "correlation:int action:text memory:text bytes:int", rows)
-    }
-
-    /// Tables are sorted by process.
-    fn own<'r, R>(&self, rows: &'r [R], process: impl Fn(&R) -> ProcessId) -> &'r [R] {
-        let later = &rows[rows.partition_point(|row| process(row) < self.process)..];
-        &later[..later.partition_point(|row| process(row) == self.process)]
     }
 
     /// A table with no rows is written too, so that it replaces an older part and queries find its columns.

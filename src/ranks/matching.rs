@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::clock::{Clock, distance, median};
-use crate::trace::{CallId, Group, Interval, Nanos, Process, ProcessId, Span, Trace};
+use crate::trace::{Group, Interval, Nanos, Process, ProcessId, Span, Trace};
 
 /// Ranks that began to record at different times are lined up by trying this many places to each side, on this many ends.
 const SLIPS_TRIED: usize = 64;
@@ -29,7 +29,7 @@ pub enum Series {
 
 impl Series {
     pub fn of(trace: &Trace, process: ProcessId, span: &Span) -> Self {
-        let stated = span.correlation.and_then(|correlation| trace.collective(CallId { process, correlation }));
+        let stated = trace.collective(process, span);
         stated.map_or_else(|| Self::Named(crc32fast::hash(trace.name(span).as_bytes())), |it| Self::Stated(it.group))
     }
 }

@@ -180,8 +180,9 @@ impl Trace {
         tables::about(&self.tables.dependencies, call).map(|dependency| &dependency.relation)
     }
 
-    pub fn collective(&self, call: CallId) -> Option<&Collective> {
-        tables::about(&self.tables.collectives, call)
+    /// What the source says of this kernel of the process.
+    pub fn collective(&self, process: ProcessId, kernel: &Span) -> Option<&Collective> {
+        tables::about(&self.tables.collectives, CallId { process, correlation: kernel.correlation? })
     }
 
     pub fn access(&self, call: CallId) -> Option<&Access> {

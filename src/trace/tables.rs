@@ -166,9 +166,15 @@ impl Tables {
 
     /// In order of time.
     pub fn samples_of(&self, process: ProcessId) -> &[Sample] {
-        let later = &self.samples[self.samples.partition_point(|sample| sample.start.process < process)..];
-        &later[..later.partition_point(|sample| sample.start.process == process)]
+        of_process(&self.samples, process)
     }
+}
+
+/// One process's rows of a table that is sorted by call or by moment.
+pub(crate) fn of_process<R: Row>(rows: &[R], process: ProcessId) -> &[R] {
+    let owner = |row: &R| row.call().map(|call| call.process).or(row.moment().map(|moment| moment.process));
+    let later = &rows[rows.partition_point(|row| owner(row) < Some(process))..];
+    &later[..later.partition_point(|row| owner(row) == Some(process))]
 }
 
 /// The row of a sorted table that is about this call.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::execution::{Evidence, Execution};
 use crate::model::WorkIndex;
-use crate::trace::{CallId, Collective, Nanos, Pattern, ProcessId, SpanId, Trace};
+use crate::trace::{Collective, Nanos, Pattern, ProcessId, SpanId, Trace};
 
 #[derive(Debug, Clone, Default)]
 pub struct Communication {
@@ -107,8 +107,8 @@ impl Communication {
 }
 
 fn stated<'a>(trace: &'a Trace, execution: &Execution, work: WorkIndex) -> Option<&'a Collective> {
-    let correlation = trace.span(trace.locate(execution.operation(work).span)).correlation?;
-    trace.collective(CallId { process: execution.parts[execution.part_of_work(work)].process, correlation })
+    let kernel = trace.span(trace.locate(execution.operation(work).span));
+    trace.collective(execution.parts[execution.part_of_work(work)].process, &kernel)
 }
 
 fn pattern(trace: &Trace, execution: &Execution, work: WorkIndex, ranks: usize) -> Pattern {

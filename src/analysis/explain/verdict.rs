@@ -148,6 +148,8 @@ impl Verdict {
 
 fn waiting_for_ranks(case: Case, process: ProcessId) -> Nanos {
     let parts = (0..case.parts.len()).filter(|&part| case.parts[part].process == process);
-    let steady = parts.map(|part| case.steps.of_part(part).map_or(&case.parts[part].operations, |it| &it.operations));
-    steady.flat_map(|operations| case.collectives.arrivals.within(operations)).map(|(_, arrival)| arrival.wait).sum()
+    parts
+        .flat_map(|part| case.collectives.arrivals.within(&case.steady_work(part)))
+        .map(|(_, arrival)| arrival.wait)
+        .sum()
 }

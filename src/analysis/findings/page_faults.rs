@@ -3,6 +3,7 @@
 
 use super::{Diagnosis, Episode, Host, IsTaken, Slowed, Source};
 use crate::execution::{Evidence, Execution, Role};
+use crate::trace::tables::of_process;
 use crate::trace::{Counter, Direction, Interval, Kind, Layer, Nanos, ProcessId, Shape, Trace};
 
 /// A fault takes some tens of microseconds. Faults closer together than this are one stretch of paging.
@@ -18,13 +19,12 @@ enum Side {
 
 /// When one side was paging. Sorted and apart.
 fn paging(trace: &Trace, process: ProcessId, side: Side) -> Vec<Interval> {
-    let counted = trace.tables.readings.iter().filter(|reading| {
-        reading.at.process == process
-            && match trace.tables.counters[reading.counter.index()] {
-                Counter::HostFaults => side == Side::Host,
-                Counter::GpuFaults(_) => side == Side::Gpu,
-                _ => false,
-            }
+    let counted = of_process(&trace.tables.readings, process).iter().filter(|reading| {
+        match trace.tables.counters[reading.counter.index()] {
+            Counter::HostFaults => side == Side::Host,
+            Counter::GpuFaults(_) => side == Side::Gpu,
+            _ => false,
+        }
     });
     let mut times: Vec<Interval> = counted.map(|reading| Interval::new(reading.at.time, reading.at.time)).collect();
     let sides = trace.labels.iter().map(|(_, label)| match (label.kind, label.shape, trace.labels.name(label.name)) {

@@ -8,6 +8,7 @@ use super::{Case, Cause};
 use crate::execution::Sparse;
 use crate::execution::tolerances::{LONG_CALL, LONGEST_LAUNCH_GAP};
 use crate::model::{CallIndex, Invocation, Program, Rewrite};
+use crate::trace::tables::of_process;
 use crate::trace::{Effect, Nanos, Source};
 
 /// Of a recorded call that submits work, and of the time in which a graph is captured and made.
@@ -91,12 +92,8 @@ fn left_in(case: Case, part: usize) -> f64 {
         }
     }
     let (during, process) = (case.steady_host_time(part), case.parts[part].process);
-    let costs = case
-        .trace
-        .tables
-        .recorder_costs
-        .iter()
-        .filter(|cost| cost.until.process == process && during.contains(cost.until.time));
+    let costs =
+        of_process(&case.trace.tables.recorder_costs, process).iter().filter(|cost| during.contains(cost.until.time));
     let (timed, operators) =
         costs.fold((0.0, 0.0), |sum, it| (sum.0 + it.reading_sites.as_f64(), sum.1 + it.operators as f64));
     let untimed =

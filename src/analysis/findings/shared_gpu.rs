@@ -8,6 +8,7 @@
 use super::{Diagnosis, Slowed};
 use crate::execution::{Evidence, Execution};
 use crate::model::WorkIndex;
+use crate::trace::tables::of_process;
 use crate::trace::{Counter, Nanos, ProcessId, Trace};
 
 /// An H200's slices are 2.1 ms, and the switch takes 0.3 ms more.
@@ -21,7 +22,7 @@ pub struct SharedGpu;
 
 /// The most processes that NVML listed on a GPU of this one's.
 pub fn most_processes(trace: &Trace, process: ProcessId) -> u32 {
-    let own = trace.tables.readings.iter().filter(|reading| reading.at.process == process);
+    let own = of_process(&trace.tables.readings, process).iter();
     let counts = own.filter(|reading| matches!(trace.tables.counters[reading.counter.index()], Counter::Processes(_)));
     counts.map(|reading| reading.value as u32).max().unwrap_or(0)
 }
